@@ -1,0 +1,33 @@
+paper:
+  # A substitute: timm no longer has the 8-block, 768-wide "ViT-S" that FSRA used.
+  backbone: vit_small_patch16_224.augreg_in21k_ft_in1k
+  backbone_args: {drop_path_rate: 0.1}
+  image_size: 256
+  augmentation: fsra
+  sampler: places
+  batch_size: 8
+  optimizer: sgd
+  weight_decay: 5e-4
+  test_mirror: true
+  lr: 0.01
+  backbone_lr: 0.003
+  epochs: 120
+  milestones: [70, 110]
+
+quick:
+  backbone: vit_small_patch14_dinov2.lvd142m
+  backbone_args: {}
+  frozen_groups: 7
+  image_size: 84
+  augmentation: flight
+  test_mirror: false
+  test_rotations: 4
+  batch_size: 16
+  max_steps: 300
+  optimizer: adamw
+  lr: 2e-3
+  backbone_lr: 1e-4
+  weight_decay: 0.01
+  milestones: null
+  warmup: 0.1
+  dropout: 0.1

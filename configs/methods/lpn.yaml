@@ -1,0 +1,35 @@
+paper:
+  backbone: resnet50.tv_in1k
+  image_size: 256
+  augmentation: lpn
+  sampler: places
+  batch_size: 8
+  optimizer: sgd
+  weight_decay: 5e-4
+  test_mirror: true
+  lr: 1e-3
+  backbone_lr: 1e-4
+  epochs: 120
+  milestones: [80]
+  dropout: 0.75
+  class_weight: 4  # summed over the rings
+  triplet_weight: 0
+
+quick:
+  backbone: vit_small_patch14_dinov2.lvd142m
+  backbone_levels: 12
+  frozen_groups: 7
+  image_size: 84
+  augmentation: flight
+  test_mirror: false
+  test_rotations: 4
+  batch_size: 16
+  max_steps: 300
+  optimizer: adamw
+  lr: 2e-3
+  backbone_lr: 1e-4
+  weight_decay: 0.01
+  milestones: null
+  warmup: 0.1
+  dropout: 0.1
+  rings: 3  # all that a 6 x 6 map holds

@@ -1,0 +1,48 @@
+paper:
+  backbone: convnext_base.fb_in22k_ft_in1k
+  augmentation: dac
+  batch_size: 24
+  image_size: 384
+  resampling: bilinear
+  epochs: 1
+  lr: 1e-3
+  warmup: 0.1
+  clip_value: 100
+  class_weight: 0.1
+  triplet_weight: 0
+  # What the released schedule really gives.
+  stage1_lr: [0, 1.268e-6, 2.536e-6, 3.804e-6, 5.072e-6]
+
+quick:
+  backbone: vit_small_patch14_dinov2.lvd142m
+  backbone_levels: 12
+  frozen_groups: 7
+  image_size: 84
+  augmentation: flight
+  test_mirror: false
+  test_rotations: 4
+  batch_size: 16
+  max_steps: 60
+  optimizer: adamw
+  lr: 2e-3
+  backbone_lr: 1e-4
+  weight_decay: 0.01
+  milestones: null
+  warmup: 0.1
+  stage1_lr: [1e-3]
+  stage1_steps: 60
+  adversarial_from: 0
+  k1: 8
+  k2: 3
+  eps: 0.55
+  min_samples: 2
+  rounds: 3
+  restart: false
+  center_views: true
+
+datasets:
+  sues200:
+    paper: {stage1_steps: 400, stage1_lr: [0, 8e-6, 1.6e-5, 2.4e-5, 3.2e-5]}
+  denseuav:
+    # A place has three drone views, where the authors' settings need at least five.
+    paper: {k1: 8, k2: 3, eps: 0.55, min_samples: 2}

@@ -1,0 +1,1 @@
+"""Adapters from disk layouts to tables of samples."""

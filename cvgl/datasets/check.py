@@ -1,0 +1,113 @@
+"""A dataset's identity by content, and the problems that only its files' contents show."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from cvgl.cache import file_digests
+from cvgl.console import progress
+from cvgl.datasets.base import PATH_COLUMNS, Data, Dataset
+from cvgl.errors import UsageError, listing
+from cvgl.files import digest
+from cvgl.images import read_rgb
+from cvgl.parallel import chunks, prefetched
+
+LABEL_COLUMNS = ("view", "place", "lat", "lon", "x_m", "y_m", "geometry")
+PRIOR_COLUMNS = ("prior_x_m", "prior_y_m")
+
+
+def row_identities(table: pd.DataFrame, labels: Iterable[str] = LABEL_COLUMNS + PRIOR_COLUMNS) -> list[str]:
+    """Each row's files by content, and its labels. No path counts, so copies of a dataset agree."""
+    columns = [
+        (
+            table[name].round(7 if name in ("lat", "lon") else 3) + 0
+            if table[name].dtype == float
+            else table[name]
+        )
+        .map(str)
+        .tolist()
+        for name in labels
+        if name in table
+    ]
+    for name in PATH_COLUMNS:
+        if name in table:
+            paths = [path for path in table[name] if path]
+            content = dict(zip(paths, file_digests(paths, "Hashing files"), strict=True))
+            columns.append([content.get(path, "")[:24] for path in table[name]])
+    return [" ".join(row) for row in zip(*columns, strict=True)]
+
+
+def fingerprint(tables: Iterable[pd.DataFrame], labels: Iterable[str] = LABEL_COLUMNS + PRIOR_COLUMNS) -> str:
+    return digest([sorted(row_identities(table, labels)) for table in tables])[:16]
+
+
+def leaks(data: Data) -> list[str]:
+    """Held-out queries that training would see. Galleries may hold training places by design."""
+    if data.train.empty:
+        return []
+    trained = dict(zip(file_digests(data.train.path), data.train.path, strict=True))
+    problems = []
+    for split in ("val", "test"):
+        tables = [task.queries for task in data.tasks if task.split == split]
+        paths = list(dict.fromkeys(path for table in tables for path in table.path))
+        twins = [
+            (path, trained[key])
+            for path, key in zip(paths, file_digests(paths), strict=True)
+            if key in trained
+        ]
+        if twins:
+            examples = listing((f"{query} = {twin}" for query, twin in twins), 3)
+            problems.append(f"{len(twins):,} {split} queries are identical to training images: {examples}")
+        if shared := {place for table in tables for place in table.place} & set(data.train.place):
+            problems.append(f"{split} places are also training places: {listing(sorted(shared))}")
+    return problems
+
+
+def check(dataset: Dataset) -> dict[str, Any]:
+    """Open every file, and list all problems. `usable` is false if any of them would stop a run."""
+    data = dataset.load()
+    rows = pd.concat([data.train, *(table for task in data.tasks for table in task.tables)])
+    readers: list[Callable[[], object]] = []
+    if "frame" in rows:
+        readers += [*rows.drop_duplicates("path").frame, *rows.drop_duplicates("map_id")["map"]]
+    elif not rows.empty:
+        readers += [partial(read_rgb, path, 32) for path in rows.path.unique()]
+
+    def faults(some: Iterable[Callable[[], object]]) -> list[str | None]:
+        return [_fault(read) for read in some]
+
+    errors = list(data.errors)
+    with progress("Reading files", len(readers)) as advance:
+        for found in prefetched(faults, chunks(readers, 16)):
+            # A file that is absent has been reported by its adapter.
+            errors += [fault for fault in found if fault and not (data.errors and "No such file" in fault)]
+            advance(len(found))
+    if not data.tasks and not errors:
+        errors.append("There is no task with both queries and a gallery.")
+    tasks = [
+        {"task": task.name, "subset": task.subset, "queries": len(task.queries)}
+        | {"gallery": task.queries.map_id.nunique() if task.gallery is None else len(task.gallery)}
+        for task in data.tasks
+        if task.split == "test"
+    ]
+    problems = list(dict.fromkeys(errors + data.gaps + leaks(_existing(data))))
+    return {"tasks": tasks, "train": len(data.train), "problems": problems, "usable": not errors}
+
+
+def _fault(read: Callable[[], object]) -> str | None:
+    try:
+        read()
+    except UsageError as error:
+        return str(error)
+    return None
+
+
+def _existing(data: Data) -> Data:
+    def kept(table: pd.DataFrame) -> pd.DataFrame:
+        return table.loc[[Path(path).is_file() for path in table.path]]
+
+    return Data(kept(data.train), [replace(task, queries=kept(task.queries)) for task in data.tasks])

@@ -1,0 +1,43 @@
+"""The `<view folder>/<place id>/<image>` trees that the drone datasets share."""
+
+import os
+from pathlib import Path
+
+import pandas as pd
+
+from cvgl.datasets.base import count_gap, subfolders
+from cvgl.images import SUFFIXES
+
+
+def image_files(folder: Path) -> list[str]:
+    if not folder.is_dir():
+        return []
+    with os.scandir(folder) as entries:
+        return sorted(e.path for e in entries if e.name.lower().endswith(SUFFIXES) and e.name[0] != ".")
+
+
+def place_folders(folder: Path) -> list[Path]:
+    return [place for place in subfolders(folder) if place.name.isdecimal()]
+
+
+def scan(folder: Path, view: str, inside: str = "") -> pd.DataFrame:
+    """A place is the number that names its folder, never the folder's position in a listing."""
+    rows = [
+        (path, view, str(int(place.name)))
+        for place in place_folders(folder)
+        for path in image_files(place / inside)
+    ]
+    return pd.DataFrame(rows, columns=["path", "view", "place"], dtype=str)
+
+
+def scan_official(root: Path, official: dict[str, int]) -> tuple[dict[str, pd.DataFrame], list[str]]:
+    """Scan folders such as `test/query_drone`, and report those whose counts are not the official ones."""
+    tables = {name: scan(root / name, name.replace("_", "/").split("/")[-1]) for name in official}
+    gaps = [
+        gap for name in tables for gap in count_gap(f"images in {name}", len(tables[name]), official[name])
+    ]
+    return tables, gaps
+
+
+def joined(*tables: pd.DataFrame) -> pd.DataFrame:
+    return pd.concat(tables, ignore_index=True)

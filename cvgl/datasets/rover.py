@@ -1,0 +1,69 @@
+"""What the rover datasets share.
+
+A rover table has a row per frame: `path`, `depth` and `map_path` (files); `frame` and `map` (functions
+that load a `Frame` and a `Map`); `map_id` (equal for equal maps); `x_m`, `y_m` (the truth); `prior_x_m`,
+`prior_y_m`; `place` (its stop, or stretch of the traverse); `geometry` (text that changes with the poses).
+"""
+
+from pathlib import Path
+from typing import ClassVar
+
+import cv2
+import numpy as np
+import pandas as pd
+from pydantic import Field
+from scipy.spatial.transform import Rotation
+
+from cvgl.datasets.base import Dataset, DatasetOptions, Task
+from cvgl.datasets.tables import Table
+from cvgl.errors import UsageError
+
+
+class RoverOptions(DatasetOptions):
+    search_radius: float = Field(50, gt=0, le=1000)  # metres, in x and in y
+
+
+class RoverDataset(Dataset):
+    offers = frozenset({"depth", "attitude", "map"})
+    Options: ClassVar[type[DatasetOptions]] = RoverOptions
+
+    def rover_tasks(self, frames: pd.DataFrame, has_stops: bool) -> list[Task]:
+        tasks = []
+        for split in ("test", "val"):
+            queries, radius_m = frames[frames.split == split], self.options.search_radius
+            tasks.append(Task("rover", queries, split=split, search_radius_m=radius_m))
+            if has_stops and queries.place.duplicated().any():
+                tasks.append(Task("rover", queries, None, "panorama", split, radius_m, by_stop=True))
+        return tasks
+
+
+def read_rotations(table: Table) -> np.ndarray:
+    """(N, 3, 3) matrices from the columns qw, qx, qy and qz."""
+    xyzw = np.column_stack([table.numbers(f"q{axis}") for axis in "xyzw"])
+    length = np.linalg.norm(xyzw, axis=1)
+    off = abs(length - 1) > 0.05
+    table.complain(pd.Series(off, table.cells.index), "qw", "and qx, qy, qz are not a unit quaternion")
+    xyzw[off | ~np.isfinite(length)] = (0, 0, 0, 1)  # reported; the other rows are still worth checking
+    return Rotation.from_quat(xyzw).as_matrix()
+
+
+def geometry_text(*arrays: np.ndarray | float) -> str:
+    return " ".join(f"{round(value, 4) + 0}" for array in arrays for value in np.ravel(array).tolist())
+
+
+def read_depth(path: str, m_per_unit: float | None = None) -> np.ndarray:
+    """Metres from .npy, .pfm, .tif or .png. Whole numbers need their unit."""
+    try:
+        if Path(path).suffix.lower() == ".npy":
+            depth = np.load(path, allow_pickle=False)
+        else:
+            depth = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
+    except (OSError, ValueError, EOFError, cv2.error) as error:
+        raise UsageError(f"Cannot read the depth map {path}: {error}") from None
+    if depth is None or depth.ndim not in (2, 3):
+        raise UsageError(
+            f"Cannot read the depth map {path}: it is truncated, or is no image. Replace the file."
+        )
+    if depth.dtype.kind != "f" and m_per_unit is None:
+        raise UsageError(f"{path} holds whole numbers of an unknown unit. Give depth_scale (0.001 for mm).")
+    return np.atleast_3d(depth)[..., 0].astype(np.float32) * (m_per_unit or 1)

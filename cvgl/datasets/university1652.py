@@ -1,0 +1,38 @@
+"""University-1652: rendered drone views and satellite tiles of 1,652 university buildings."""
+
+from cvgl.datasets.base import Data, Dataset, Task
+from cvgl.datasets.folders import joined, scan_official
+from cvgl.errors import unknown
+
+OFFICIAL_IMAGES = {
+    "train/drone": 37_854,
+    "train/satellite": 701,
+    "test/query_drone": 37_855,
+    "test/query_satellite": 701,
+    "test/query_street": 2_579,
+    "test/gallery_drone": 51_355,
+    "test/gallery_satellite": 951,
+    "test/gallery_street": 2_921,
+}
+VIEWS = {"d": "drone", "s": "satellite", "g": "street"}
+TASKS = ("d2s", "s2d", "g2s", "s2g", "g2d", "d2g")
+
+
+class University1652(Dataset):
+    obtain = (
+        "Request it from its author by e-mail, as Request.md at "
+        "https://github.com/layumi/University1652-Baseline describes."
+    )
+    marker = ("test/query_drone", "test/gallery_drone", "train/drone")
+    folder_names = ("university-release", "u1652")
+
+    def read(self) -> Data:
+        folders = {}
+        for name in map(str.lower, self.options.tasks or TASKS[:2]):
+            if name not in TASKS:
+                raise unknown("task of university1652", name, TASKS)
+            folders[name] = (f"test/query_{VIEWS[name[0]]}", f"test/gallery_{VIEWS[name[2]]}")
+        needed = ["train/drone", "train/satellite", *(name for pair in folders.values() for name in pair)]
+        tables, gaps = scan_official(self.root, {name: OFFICIAL_IMAGES[name] for name in needed})
+        tasks = [Task(name, tables[queries], tables[gallery]) for name, (queries, gallery) in folders.items()]
+        return Data(joined(tables["train/drone"], tables["train/satellite"]), tasks, gaps)

@@ -1,0 +1,22 @@
+"""The one error that users are meant to read."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UsageError(ValueError):
+    """Bad input or an impossible request. The message names the cause and the remedy."""
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> UsageError:
+    choices = sorted(known)
+    nearest = get_close_matches(name, choices, n=1, cutoff=0.5)
+    hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
+    return UsageError(f"Unknown {what} '{name}'.{hint} Choose from: {', '.join(choices)}.")
+
+
+def listing(items: Iterable[object], most: int = 5, separator: str = ", ") -> str:
+    """The first few items and a count of the rest."""
+    names = [str(item) for item in items]
+    rest = f"{separator}and {len(names) - most:,} more" if len(names) > most else ""
+    return separator.join(names[:most]) + rest

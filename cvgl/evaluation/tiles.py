@@ -1,0 +1,68 @@
+"""Retrieval methods on rover data: the map is cut into tiles, and the best tile's centre is the answer."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from cvgl.files import atomic
+from cvgl.mapping.tiling import cut, tile_centres, tile_corners
+from cvgl.models.retrieval import RetrievalMethod
+from cvgl.rover import Fix, Frame, Map
+
+TILES_PER_MAP_SIDE = 5
+STRIDES_PER_TILE = 4
+TEMPERATURE = 0.07
+
+
+def tile_side_m(map: Map) -> float:
+    return map.side_m() / TILES_PER_MAP_SIDE
+
+
+def cut_tile(map: Map, centre_m: np.ndarray, size_px: int) -> np.ndarray:
+    corners_m = np.column_stack([tile_corners(centre_m, tile_side_m(map)), np.zeros(4)])
+    return cut(map.image, map.to_pixels(corners_m), size_px)
+
+
+def training_pairs(frames: pd.DataFrame, size_px: int, folder: Path) -> pd.DataFrame:
+    """A table of the frames and the tiles nearest their true positions, which are written to `folder`."""
+    rows = []
+    for number, (_, on_map) in enumerate(frames.groupby("map_id", sort=False)):
+        map = on_map["map"].iloc[0]()
+        stride_m = tile_side_m(map) / STRIDES_PER_TILE
+        cells = (on_map[["x_m", "y_m"]] / stride_m).round().astype(int)
+        for (i, j), in_cell in on_map.groupby([cells.x_m, cells.y_m]):
+            place = f"{number}_{i}_{j}"
+            with atomic(folder / f"{place}.png") as partial:
+                Image.fromarray(cut_tile(map, np.array([i, j]) * stride_m, size_px)).save(partial)
+            rows += [(str(folder / f"{place}.png"), "satellite", place)]
+            rows += [(path, "rover", place) for path in in_cell.path]
+    return pd.DataFrame(rows, columns=["path", "view", "place"])
+
+
+class TileLocalizer:
+    def __init__(self, model: RetrievalMethod) -> None:
+        self.model = model
+        self.map: Map | None = None
+        self.vectors: dict[tuple[float, float], np.ndarray] = {}  # of the current map's tiles
+
+    def __call__(self, frames: Sequence[Frame], map: Map) -> Fix:
+        if map is not self.map:
+            self.map, self.vectors = map, {}
+        prior_m, radius_m = frames[0].prior_m[:2], frames[0].search_radius_m
+        centres_m = tile_centres(prior_m - radius_m, prior_m + radius_m, tile_side_m(map) / STRIDES_PER_TILE)
+        keys = [(x_m, y_m) for x_m, y_m in centres_m.tolist()]
+        if new := [key for key in keys if key not in self.vectors]:
+            tiles = [cut_tile(map, np.array(key), self.model.recipe.image_size) for key in new]
+            self.vectors |= dict(zip(new, self.model.embed(tiles), strict=True))
+        logits = np.stack([self.vectors[key] for key in keys]) @ self.model.embed(
+            [f.image for f in frames]
+        ).sum(0)
+        probability = np.exp((logits - logits.max()) / TEMPERATURE)
+        probability /= probability.sum()
+        position_m = centres_m[logits.argmax()].clip(prior_m - radius_m, prior_m + radius_m)
+        uncertainty_m = float(np.sqrt(probability @ ((centres_m - position_m) ** 2).sum(1)))
+        x_m, y_m = (np.unique(axis) for axis in centres_m.T)
+        return Fix(position_m, uncertainty_m, probability.reshape(len(x_m), len(y_m)), x_m, y_m)

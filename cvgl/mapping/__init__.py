@@ -1,0 +1,1 @@
+"""Georeferenced maps: reading, tiling, indexing, and locating photos on them."""

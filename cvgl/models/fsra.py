@@ -1,0 +1,32 @@
+"""FSRA: a transformer whose patches are grouped into regions by their activation."""
+
+from pydantic import PositiveInt
+from torch import Tensor
+
+from cvgl.errors import UsageError
+from cvgl.models.base import shipped_presets
+from cvgl.models.classifier import ClassifierMethod, ClassifierRecipe
+from cvgl.models.parts.backbone import Features
+
+
+class FSRARecipe(ClassifierRecipe):
+    regions: PositiveInt = 3
+
+
+class FSRA(ClassifierMethod):
+    presets = shipped_presets("fsra")
+    recipe: FSRARecipe
+
+    def build(self) -> None:
+        super().build()
+        self.add_heads([self.backbone.pooled_channels] + [self.backbone.channels] * self.recipe.regions)
+
+    def branches(self, features: Features) -> list[Tensor]:
+        patches, regions = features.map.flatten(2).mT, self.recipe.regions
+        if not (size := patches.shape[1] // regions):
+            raise UsageError(f"{patches.shape[1]} patches cannot form {regions} regions. Raise image_size.")
+        hottest_first = patches.take_along_dim(
+            patches.mean(2, keepdim=True).argsort(dim=1, descending=True), 1
+        )
+        groups = hottest_first.tensor_split([size * region for region in range(1, regions)], dim=1)
+        return [features.pooled, *(group.mean(1) for group in groups)]

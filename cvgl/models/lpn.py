@@ -1,0 +1,36 @@
+"""LPN: one classifier for each square ring about the image's centre."""
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from cvgl.errors import UsageError
+from cvgl.models.base import shipped_presets
+from cvgl.models.classifier import ClassifierMethod, ClassifierRecipe
+from cvgl.models.parts.backbone import Features
+
+
+class LPNRecipe(ClassifierRecipe):
+    rings: PositiveInt = 4
+
+
+class LPN(ClassifierMethod):
+    presets = shipped_presets("lpn")
+    recipe: LPNRecipe
+
+    def build(self) -> None:
+        super().build()
+        # A ResNet's last stage keeps its resolution.
+        for layer in getattr(self.backbone.net, "layer4", nn.Identity()).modules():
+            if isinstance(layer, nn.Conv2d):
+                layer.stride = (1, 1)
+        self.add_heads([self.backbone.channels] * self.recipe.rings)
+
+    def branches(self, features: Features) -> list[Tensor]:
+        side, rings = features.map.shape[-1], self.recipe.rings
+        if side < 2 * rings:
+            raise UsageError(f"A {side} x {side} feature map cannot hold {rings} rings. Raise image_size.")
+        from_centre = (torch.arange(side, device=self.device) + 0.5 - side / 2).abs()
+        ring = (torch.maximum(from_centre[:, None], from_centre) * 2 * rings / side).long()
+        # As in the reference, a ring's sum is divided by the area of the square that encloses it.
+        return [(features.map * (ring == n)).sum((2, 3)) / (ring <= n).sum() for n in range(rings)]

@@ -1,0 +1,1 @@
+"""Networks, losses, samplers and augmentations that several methods share."""

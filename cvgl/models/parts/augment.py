@@ -1,0 +1,131 @@
+"""Training augmentations, a batch at a time on the device. Images are (B, 3, H, W) in [0, 1]."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Literal
+
+import kornia.augmentation as K
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torchvision.transforms import v2
+
+Transform = Callable[[Tensor], Tensor]
+Augmentation = Literal["sample4geo", "dac", "mfaf", "mccg", "fsra", "lpn", "flight", "none"]
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+
+
+def uniform(like: Tensor, low: float, high: float, *shape: int) -> Tensor:
+    """Random numbers for each image of a batch."""
+    return torch.empty(len(like), *shape, device=like.device).uniform_(low, high)
+
+
+def sometimes(images: Tensor, p: float, *choices: Transform) -> Tensor:
+    """With probability p, give an image one of the transforms. The other images cost nothing."""
+    drawn = (torch.rand(len(images)) / p * len(choices)).long()
+    images = images.clone()
+    for index, transform in enumerate(choices):
+        if len(chosen := (drawn == index).nonzero()[:, 0]):
+            images[chosen] = transform(images[chosen])
+    return images
+
+
+def similarity(turn_rad: Tensor, scale: Tensor | float, shift: Tensor) -> Tensor:
+    """(B, 2, 3) matrices from an output's unit coordinates to its input's."""
+    cos, sin = scale * turn_rad.cos(), scale * turn_rad.sin()
+    return torch.stack([cos, -sin, shift[:, 0], sin, cos, shift[:, 1]], dim=1).view(-1, 2, 3)
+
+
+def warp(images: Tensor, matrices: Tensor, padding: str = "zeros", mode: str = "bilinear") -> Tensor:
+    grid = F.affine_grid(matrices, list(images.shape), align_corners=False)
+    return F.grid_sample(images, grid, mode, padding, align_corners=False)
+
+
+def mirror(images: Tensor, which: Tensor | None = None) -> Tensor:
+    which = uniform(images, 0, 1) < 0.5 if which is None else which
+    return torch.where(which[:, None, None, None], images.flip(3), images)
+
+
+def black_holes(images: Tensor, counts: tuple[int, int], sides: tuple[float, float]) -> Tensor:
+    """Rectangles whose sides are shares of the image's."""
+    most = counts[1]
+    side = uniform(images, *sides, most, 2, 1)
+    start = uniform(images, 0, 1, most, 2, 1) * (1 - side)
+    axis = torch.linspace(0, 1, images.shape[-1], device=images.device)
+    used = torch.arange(most, device=images.device) < uniform(images, counts[0], most + 1, 1).floor()
+    rows, columns = (((axis >= start) & (axis < start + side)) * used[..., None, None]).float().unbind(2)
+    return images * (rows.mT @ columns == 0)[:, None]
+
+
+def _grid_dropout(images: Tensor) -> Tensor:
+    cell = max(images.shape[-1] // 10, 2)
+    hole = torch.arange(images.shape[-1], device=images.device) % cell < 0.4 * cell
+    return images * ~(hole[:, None] & hole)
+
+
+def _sharpen(images: Tensor) -> Tensor:
+    blurred = F.avg_pool2d(images, 3, 1, 1, count_include_pad=False)
+    return (images + 9 * uniform(images, 0.2, 0.5, 1, 1, 1) * (images - blurred)).clamp(0, 1)
+
+
+def _sample4geo(images: Tensor, satellite: bool, jitter: tuple[float, ...], drone_contrast: float) -> Tensor:
+    brightness, contrast, saturation, hue = jitter
+    images = sometimes(images, 0.5, K.RandomJPEG((90.0, 100.0), p=1))
+    colour = K.ColorJitter(brightness, contrast if satellite else drone_contrast, saturation, hue)
+    images = sometimes(images, 0.5, colour)
+    images = sometimes(images, 0.3, K.RandomGaussianBlur(7, (0.2, 1.0), p=1), _sharpen)
+    images = sometimes(images, 0.3, _grid_dropout, partial(black_holes, counts=(10, 25), sides=(0.1, 0.2)))
+    quarter_turns = (partial(torch.rot90, k=k, dims=(2, 3)) for k in (1, 2, 3))
+    return sometimes(images, 0.75, *quarter_turns) if satellite else images
+
+
+def _pad_and_crop(images: Tensor, satellite: bool, pad_px: int, erase: bool = False) -> Tensor:
+    size = images.shape[-1]
+    padded = F.pad(images, [pad_px] * 4, mode="replicate")
+    if satellite:
+        turn = uniform(images, -math.pi / 2, math.pi / 2)
+        padded = warp(padded, similarity(turn, 1, uniform(images, 0, 0, 2)), mode="nearest")
+    corners = torch.randint(2 * pad_px + 1, (len(images), 2)).tolist()
+    crops = [image[:, y : y + size, x : x + size] for image, (y, x) in zip(padded, corners, strict=True)]
+    images = mirror(torch.stack(crops))
+    if erase and not satellite:  # the references write zeros after normalising, which is the mean colour
+        mean = images.new_tensor(IMAGENET_MEAN)[:, None, None]
+        images = K.RandomErasing((0.02, 0.4), (0.3, 3.3))(images - mean) + mean
+    return images
+
+
+def _mccg(images: Tensor, satellite: bool) -> Tensor:
+    if not satellite:
+        policy = v2.AutoAugment()
+        images = torch.stack([policy(image) for image in (images * 255).round().byte()]) / 255
+    return _pad_and_crop(K.ColorJitter(0.1, 0.1, 0.1)(images), satellite, 10, erase=True)
+
+
+def _flight(images: Tensor, satellite: bool) -> Tensor:
+    """Any heading, a lower altitude and another day's colours."""
+    scale = uniform(images, 0.5 if satellite else 0.85, 1)
+    turn = uniform(images, -math.pi, math.pi)
+    images = warp(images, similarity(turn, scale, uniform(images, -0.08, 0.08, 2)), "reflection")
+    images = images.mean(1, keepdim=True).lerp(images, uniform(images, 0.6, 1.4, 1, 1, 1))
+    images = images.mean((1, 2, 3), keepdim=True).lerp(images, uniform(images, 0.7, 1.3, 1, 1, 1))
+    return (images * uniform(images, 0.8, 1.2, 1, 1, 1) * uniform(images, 0.92, 1.08, 3, 1, 1)).clamp(0, 1)
+
+
+PER_VIEW: dict[Augmentation, Callable[[Tensor, bool], Tensor]] = {
+    "sample4geo": partial(_sample4geo, jitter=(0.15, 0.15, 0.15, 0.15), drone_contrast=0.15),
+    "dac": partial(_sample4geo, jitter=(0.15, 0.3, 0.3, 0.3), drone_contrast=0.7),
+    "mfaf": partial(_pad_and_crop, pad_px=10, erase=True),
+    "mccg": _mccg,
+    "fsra": partial(_pad_and_crop, pad_px=0),
+    "lpn": partial(_pad_and_crop, pad_px=10),
+    "flight": _flight,
+    "none": lambda images, satellite: images,
+}
+
+
+def augment_pair(name: Augmentation, satellite: Tensor, drone: Tensor) -> list[Tensor]:
+    if name in ("sample4geo", "dac", "flight"):
+        which = uniform(drone, 0, 1) < 0.5
+        satellite, drone = mirror(satellite, which), mirror(drone, which)
+    return [PER_VIEW[name](satellite, True), PER_VIEW[name](drone, False)]

@@ -1,0 +1,56 @@
+"""One epoch's batches, as (steps, 2, batch) table rows: satellites, then their drone views.
+
+No place appears twice in a batch, where it would serve as its own negative.
+"""
+
+from collections import deque
+
+import numpy as np
+
+from cvgl.errors import UsageError
+
+MAX_REFUSALS = 512
+
+
+def sample_pairs(
+    places: np.ndarray, is_drone: np.ndarray, batch_size: int, rng: np.random.Generator, once_per_place: bool
+) -> np.ndarray:
+    """Pair every drone view, or one of each place, with a random tile of its place. Place -1 sits out."""
+    tiles = np.flatnonzero(~is_drone & (places >= 0))
+    tiles = tiles[np.argsort(places[tiles], kind="stable")]
+    drones = rng.permutation(np.flatnonzero(is_drone & np.isin(places, places[tiles])))
+    _, first_of_place = np.unique(places[drones], return_index=True)
+    if len(first_of_place) < batch_size:
+        raise UsageError(
+            f"batch_size={batch_size} needs that many training places with both a drone and a satellite image, "
+            f"but there are {len(first_of_place)}. Lower it with --set batch_size=N."
+        )
+    if once_per_place:
+        drones = drones[rng.permutation(first_of_place)]
+    start, stop = (np.searchsorted(places[tiles], places[drones], side) for side in ("left", "right"))
+    pairs = np.stack([tiles[rng.integers(start, stop)], drones])
+    return pairs[:, _fill_batches(places[drones].tolist(), batch_size)].transpose(1, 0, 2).copy()
+
+
+def _fill_batches(places: list[int], batch_size: int) -> np.ndarray:
+    queue, refusals = deque(range(len(places))), 0
+    batches: list[list[int]] = []
+    batch: dict[int, int] = {}
+    while queue and (refusals < MAX_REFUSALS or not batches):
+        pair = queue.popleft()
+        if places[pair] in batch:
+            queue.append(pair)
+            refusals += 1
+            continue
+        batch[places[pair]], refusals = pair, 0
+        if len(batch) == batch_size:
+            batches.append(list(batch.values()))
+            batch = {}
+    return np.array(batches)
+
+
+def cycle(rows: np.ndarray, steps: int, batch_size: int, rng: np.random.Generator) -> np.ndarray:
+    """(steps, batch) rows, reshuffled whenever they run out."""
+    passes = -(-steps * batch_size // len(rows))
+    order = np.concatenate([rng.permutation(rows) for _ in range(passes)])
+    return order[: steps * batch_size].reshape(steps, batch_size)

@@ -1,0 +1,73 @@
+"""Pose methods: frames and a map become a position and a probability map."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from cvgl.errors import UsageError
+from cvgl.models.base import Method
+from cvgl.models.parts.search import Evidence, best_offset
+from cvgl.options import Options
+from cvgl.rover import Fix, Frame, Map
+
+MAX_GRID = 2048
+NO_TERRAIN = "cannot place this frame: no usable terrain overlaps the map"
+
+
+class PoseRecipe(Options):
+    grid_size: int = Field(256, ge=8, le=MAX_GRID)  # candidate positions along each side of the search area
+    refine: bool = False  # below the grid's step
+
+
+class PoseMethod(Method):
+    """Subclasses give `encode_map` and `weigh`."""
+
+    kind = "pose"
+    needs = frozenset({"depth", "attitude", "map"})
+    recipe: PoseRecipe
+    _encoded: tuple[Map, object, Any] | None = None
+
+    def encode_map(self, map: Map) -> Any:
+        raise NotImplementedError
+
+    def weigh(self, frame: Frame, map: Map, encoded_map: Any, axis_m: Tensor) -> Evidence | None:
+        """Score the grid of offsets `axis_m` x `axis_m`. None if no terrain in view can overlap the map."""
+        raise NotImplementedError
+
+    def encoded(self, map: Map) -> Any:
+        """The latest map's encoding is kept for as long as the model stays as it is."""
+        state = (self.device, self.active_precision, [(id(p), p._version) for p in self.parameters()])
+        if self._encoded is None or self._encoded[0] is not map or self._encoded[1] != state:
+            self._encoded = map, state, self.encode_map(map)
+        return self._encoded[2]
+
+    def train(self, mode: bool = True) -> Self:
+        if mode:
+            self._encoded = None
+        return super().train(mode)
+
+    def localize(self, frame: Frame | Sequence[Frame], map: Map) -> Fix:
+        """Place one frame, or the first of several views whose priors share one error."""
+        frames = [frame] if isinstance(frame, Frame) else list(frame)
+        if not frames:
+            raise UsageError("localize needs at least one frame.")
+        radius_m = frames[0].search_radius_m
+        with self.evaluating():
+            axis_m = torch.linspace(-radius_m, radius_m, self.recipe.grid_size, device=self.device)
+            views = [view for each in frames if (view := self.weigh(each, map, self.encoded(map), axis_m))]
+            if not views:
+                return Fix(None, reason=NO_TERRAIN)
+            offset_m, logits = best_offset(views, axis_m, self.recipe.refine)
+        if not logits.isfinite().all():
+            raise UsageError("The model gave NaN or infinite scores. Its weights may have diverged.")
+        probability = logits.flatten().double().softmax(0).view_as(logits).cpu().numpy()
+        axis, offset = axis_m.double().cpu().numpy(), offset_m.double().cpu().numpy()
+        squared_m2 = (axis[:, None] - offset[0]) ** 2 + (axis - offset[1]) ** 2
+        cell_m2 = (axis[1] - axis[0]) ** 2 / 6  # the spread within one cell
+        x_m, y_m = frames[0].prior_m[:2]
+        uncertainty_m = float(np.sqrt((probability * squared_m2).sum() + cell_m2))
+        return Fix(frames[0].prior_m[:2] + offset, uncertainty_m, probability, x_m + axis, y_m + axis)

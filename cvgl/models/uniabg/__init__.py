@@ -1,0 +1,1 @@
+"""UniABG and its stages."""

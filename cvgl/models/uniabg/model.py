@@ -1,0 +1,231 @@
+"""UniABG: learns from unlabelled drone and satellite images, by view bridging and graph-filtered pairs."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import torch
+import torch.nn.functional as F
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor
+
+from cvgl.cache import file_digests
+from cvgl.console import say
+from cvgl.embedding import run_batches
+from cvgl.errors import UsageError
+from cvgl.hardware import from_all, my_share
+from cvgl.images import load_square
+from cvgl.models.base import as_float, shipped_presets
+from cvgl.models.dac import DAC, DACRecipe
+from cvgl.models.paired import gathered
+from cvgl.models.parts.augment import PER_VIEW
+from cvgl.models.parts.samplers import cycle
+from cvgl.models.uniabg.bridging import Adversary, initial_memory, updated_memory
+from cvgl.models.uniabg.clustering import cluster
+from cvgl.models.uniabg.colour import colour_statistics, pseudo_view
+from cvgl.models.uniabg.pairing import filtered_pairs, top_tiles
+from cvgl.options import Several
+
+
+class UniABGRecipe(DACRecipe):
+    """`epochs`, `lr` and the loss weights are stage 2's, for each round. `max_steps` sets every stage's length."""
+
+    vaab: bool = True
+    hgfc: bool = True
+    stage1_lr: Several[NonNegativeFloat] = []  # noqa: RUF012  (one rate per epoch)
+    stage1_steps: PositiveInt = 600  # per epoch
+    temperature: PositiveFloat = 0.05
+    memory_momentum: float = Field(0.2, ge=0, lt=1)
+    adversarial_weight: NonNegativeFloat = 0.1  # the paper's lambda
+    adversarial_from: NonNegativeInt = 2  # the epoch, counted from 0
+    k1: int = Field(30, ge=2, le=200)
+    k2: int = Field(6, ge=1, le=200)
+    eps: float = Field(0.77, gt=0, lt=1)
+    min_samples: PositiveInt = 5
+    k: PositiveInt = 2
+    voting: Literal["code", "paper"] = "code"
+    tau: float = Field(0, ge=0, lt=1)  # for voting=paper
+    min_confidence: float = 0.3
+    confidence_step: NonNegativeFloat = 0.05  # by which it falls each round
+    rounds: PositiveInt = 6
+    restart: bool = True  # each round trains the initial weights afresh
+    center_views: bool = False  # remove each view's mean feature before clustering and pairing
+
+
+class UniABG(DAC):
+    supervision = "unsupervised"
+    presets = shipped_presets("uniabg")
+    recipe: UniABGRecipe
+
+    def attach(self, table: pd.DataFrame, seed: int = 0) -> None:
+        # Ordered by content, tiles first: neither a name nor a place can leak through the order.
+        samples = table[["path", "view"]].assign(
+            drone=table.view != "satellite", content=file_digests(table.path)
+        )
+        super().attach(samples.drop_duplicates(["drone", "content"]).sort_values(["drone", "content"]), seed)
+        self.tile_rows, self.drone_rows = np.flatnonzero(~self.is_drone), np.flatnonzero(self.is_drone)
+        self.initial_state = {name: tensor.to("cpu", copy=True) for name, tensor in self.state_dict().items()}
+        self.adversary = Adversary(self.backbone.pooled_channels, self.device)
+
+    def label_places(self) -> np.ndarray:
+        """Every tile is its own class. Drone views get theirs stage by stage."""
+        if self.is_drone.all() or not self.is_drone.any():
+            raise UsageError("UniABG needs both drone and satellite images in the training split.")
+        return np.where(self.is_drone, -1, np.arange(len(self.is_drone)))
+
+    @property
+    def n_stages(self) -> int:
+        return len(self.recipe.stage1_lr) + self.recipe.rounds
+
+    @property
+    def round(self) -> int:
+        """Negative during stage 1."""
+        return self.progress.stage - len(self.recipe.stage1_lr)
+
+    def lr_factor(self, step: int, steps: int) -> float:
+        recipe = self.recipe
+        if self.round < 0:
+            return recipe.stage1_lr[self.progress.stage] / recipe.lr
+        # A round whose model is thrown away runs only the start of a schedule as long as all rounds.
+        throwaway = recipe.restart and self.round < recipe.rounds - 1
+        return super().lr_factor(step, steps * recipe.rounds if throwaway else steps)
+
+    def plan_stage(self, rng: np.random.Generator) -> np.ndarray:
+        if "colours" not in self.progress.extra:
+            self.progress.extra["colours"] = self._compute(self.tile_rows, colour_statistics, None).mean(0)
+        tiles, drones = self._features(self.tile_rows), self._features(self.drone_rows)
+        return (
+            self._plan_bridging(tiles, drones, rng)
+            if self.round < 0
+            else self._plan_round(tiles, drones, rng)
+        )
+
+    def _plan_bridging(self, tiles: Tensor, drones: Tensor, rng: np.random.Generator) -> np.ndarray:
+        recipe, clusters = self.recipe, self._cluster(drones)
+        self._relabel(clusters, **_cluster_counts(clusters))
+        self.progress.extra |= {
+            "tile_memory": F.normalize(tiles),
+            "drone_memory": initial_memory(drones, clusters),
+        }
+        steps = min(recipe.stage1_steps, recipe.max_steps or recipe.stage1_steps)
+        rows = (self.tile_rows, self.drone_rows[clusters.cpu().numpy() >= 0])
+        return np.stack([cycle(view, steps, recipe.batch_size, rng) for view in rows], axis=1)
+
+    def _plan_round(self, tiles: Tensor, drones: Tensor, rng: np.random.Generator) -> np.ndarray:
+        recipe, counts = self.recipe, {}
+        if recipe.hgfc:
+            clusters = self._cluster(drones)
+            views = map(self._centred, (drones, self._features(self.drone_rows, pseudo=True), tiles))
+            tau = recipe.tau if recipe.voting == "paper" else None
+            chosen, confidence = filtered_pairs(
+                next(views), next(views), next(views), clusters, recipe.k, tau
+            )
+            chosen[confidence < recipe.min_confidence - recipe.confidence_step * self.round] = -1
+            counts = _cluster_counts(clusters)
+        else:
+            chosen = top_tiles(F.normalize(self._centred(drones)), F.normalize(self._centred(tiles)), 1)[1][
+                :, 0
+            ]
+        kept = chosen[chosen >= 0]
+        self._relabel(chosen, **counts, pairs=len(kept))
+        if (places := len(kept.unique())) < recipe.batch_size:
+            raise UsageError(
+                f"Round {self.round + 1} kept {len(kept):,} pairs on {places} satellite images, too few for "
+                f"batch_size={recipe.batch_size}. Lower batch_size or min_confidence (now {recipe.min_confidence:g}), "
+                f"raise k (now {recipe.k}), or set center_views=true."
+            )
+        if recipe.restart:
+            self.load_state_dict(self.initial_state)
+        self.trainer.optimizers[0].state.clear()
+        return super().plan_stage(rng)
+
+    def _cluster(self, drones: Tensor) -> Tensor:
+        recipe = self.recipe
+        labels = from_all(
+            cluster(self._centred(drones), recipe.k1, recipe.k2, recipe.eps, recipe.min_samples)
+        )[0]
+        if labels.max() < 1:
+            noise = labels.max() < 0
+            remedy = f"Lower min_samples (now {recipe.min_samples}) or raise" if noise else "Lower"
+            raise UsageError(
+                f"{self._stage_name()} found {'no clusters' if noise else 'only one cluster'} among {len(labels):,} "
+                f"drone views. {remedy} eps (now {recipe.eps:g}), and keep k2 (now {recipe.k2}) at or below the "
+                "number of views per place."
+            )
+        return torch.from_numpy(labels).to(self.device)
+
+    def _centred(self, features: Tensor) -> Tensor:
+        return features - features.mean(0) if self.recipe.center_views else features
+
+    def _relabel(self, drone_labels: Tensor, **counts: int) -> None:
+        self.places[self.drone_rows] = from_all(drone_labels.cpu().numpy())[0]
+        say(
+            f"{self._stage_name()}: "
+            + ", ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in counts.items())
+        )
+        self.record(**counts)
+
+    def _stage_name(self) -> str:
+        return f"Stage 1, epoch {self.progress.stage + 1}" if self.round < 0 else f"Round {self.round + 1}"
+
+    def _features(self, rows: np.ndarray, pseudo: bool = False) -> Tensor:
+        def pooled(images: Tensor) -> Tensor:
+            return self.extract(
+                pseudo_view(images, self.progress.extra["colours"]) if pseudo else images
+            ).pooled
+
+        return self._compute(rows, pooled, "Extracting features")
+
+    def _compute(self, rows: np.ndarray, compute: Callable[[Tensor], Tensor], label: str | None) -> Tensor:
+        paths = my_share([self.paths[row] for row in rows])
+        mine = list(
+            run_batches(self, paths, compute, partial(load_square, size_px=self.recipe.image_size), label)
+        )
+        values = np.concatenate([batch for batches in from_all(mine) for batch in batches])
+        if not np.isfinite(values).all():
+            raise UsageError(
+                f"{self._stage_name()}: the features are not finite. Lower lr, or try --precision fp32."
+            )
+        return torch.from_numpy(values).to(self.device)
+
+    def losses(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        if self.round >= 0:
+            return super().losses(batch)
+        recipe, extra = self.recipe, self.progress.extra
+        images = list(as_float(batch["images"]))
+        if recipe.vaab:
+            images.append(pseudo_view(images[1], extra["colours"]))
+        augmented = [PER_VIEW[recipe.augmentation](view, n == 0) for n, view in enumerate(images)]
+        views = torch.stack([features.pooled for features in self.extract_views(augmented)])
+        tile_labels, drone_labels = gathered(batch["places"])
+
+        losses = {}
+        for name, features, labels in (
+            ("tile_memory", views[0], tile_labels),
+            ("drone_memory", views[1:].flatten(0, 1), drone_labels.repeat(len(views) - 1)),
+        ):
+            memory = extra[name].to(self.device)
+            losses[name] = F.cross_entropy(F.normalize(features) @ memory.T / recipe.temperature, labels)
+            extra[name] = updated_memory(memory, features, labels, recipe.memory_momentum)
+        if recipe.vaab:
+            self.record(discriminator=self.adversary.learn(views))
+            if self.progress.stage >= recipe.adversarial_from:
+                losses["adversarial"] = recipe.adversarial_weight * self.adversary.confusion(views)
+        return losses
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint["places"] = torch.from_numpy(self.places)
+        checkpoint["adversary"] = [self.adversary.net.state_dict(), self.adversary.optimizer.state_dict()]
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self.places = checkpoint["places"].numpy()
+        self.adversary.net.load_state_dict(checkpoint["adversary"][0])
+        self.adversary.optimizer.load_state_dict(checkpoint["adversary"][1])
+
+
+def _cluster_counts(clusters: Tensor) -> dict[str, int]:
+    return {"clusters": int(clusters.max()) + 1, "noise_points": int((clusters < 0).sum())}

@@ -1,0 +1,1 @@
+"""WARG and its parts."""

@@ -1,0 +1,209 @@
+"""WARG: aligns a graph of the rover's terrain with the map, to find the camera."""
+
+from functools import lru_cache
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+import torch
+import torch.nn.functional as F
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from cvgl.errors import UsageError
+from cvgl.images import resize
+from cvgl.models.base import as_float, shipped_presets
+from cvgl.models.parts.backbone import Backbone, BackboneRecipe
+from cvgl.models.parts.losses import learned_logit_scale
+from cvgl.models.parts.samplers import cycle
+from cvgl.models.parts.search import Evidence
+from cvgl.models.pose import PoseMethod, PoseRecipe
+from cvgl.models.trainable import Trainable, TrainingRecipe
+from cvgl.models.warg.alignment import MapField, agreement
+from cvgl.models.warg.augment import degrade, move_maps, relight
+from cvgl.models.warg.decoders import DPT, Encoder, LightDecoder
+from cvgl.models.warg.graph import Graph, Selection, build_graph
+from cvgl.rover import Frame, Map
+
+TAPPED_BLOCKS = {24: [4, 11, 17, 23], 12: [2, 5, 8, 11]}
+LOADED_BYTES = 2**30  # of training frames kept in memory
+View = Literal["rover", "map"]
+
+
+class WARGRecipe(TrainingRecipe, PoseRecipe, BackboneRecipe):
+    map_size: int | None = Field(None, ge=32, le=4096)  # None: as image_size
+    decoder: Literal["dpt", "light"] = "dpt"
+    share_weights: bool = True  # between the views
+    nodes_per_scale: int = Field(64, ge=1, le=4096)
+    node_selection: Selection = "salient"
+    # Lengths are shares of the map's side, which is 167.82 m on LuSNAR.
+    max_range: PositiveFloat | None = None  # of a node from the camera
+    negative_reach: PositiveFloat = 8 / 167.82  # times a map's stride
+    map_shift: NonNegativeFloat = 70 / 167.82
+    negatives: PositiveInt | None = None  # random ones per stride; None: a 32 x 32 grid
+    augmentation: Literal["full", "light", "none"] = "full"
+    min_size: PositiveInt | None = None  # each batch is resized to between this and full size
+    share_map: bool = False  # a batch's frames lie on one map, which is encoded once
+
+
+class WARG(Trainable, PoseMethod):
+    presets = shipped_presets("warg")
+    recipe: WARGRecipe
+
+    def build(self) -> None:
+        recipe = self.recipe
+        self.backbone = Backbone(recipe, any_size=True).requires_grad_(False)
+        info = self.backbone.level_info()[: recipe.backbone_levels]
+        tokens = info[0]["reduction"] == info[-1]["reduction"]
+        self.levels = list(range(len(info)))[-4:]
+        if tokens:
+            self.levels = TAPPED_BLOCKS.get(len(info)) or [-(-len(info) * n // 4) - 1 for n in (1, 2, 3, 4)]
+        if recipe.decoder == "dpt" and len(self.levels) < 4:
+            raise UsageError(
+                "The DPT decoder needs four backbone levels. Raise backbone_levels, or set decoder=light."
+            )
+        self.multiple_px: int = info[0]["reduction"] if tokens else 16
+        decoder = DPT if recipe.decoder == "dpt" else LightDecoder
+        channels = [info[level]["num_chs"] for level in self.levels]
+        self.strides = decoder.strides
+        self.encoders = nn.ModuleList(
+            Encoder(decoder(channels, tokens)) for _ in range(2 - recipe.share_weights)
+        )
+        self.logit_scale = learned_logit_scale()
+
+    def size_px(self, view: View) -> int:
+        wanted = (view == "map" and self.recipe.map_size) or self.recipe.image_size
+        return max(round(wanted / self.multiple_px), 2) * self.multiple_px
+
+    def forward(self, images: Tensor, view: View) -> list[Tensor]:
+        """Square images in [0, 1] to a pyramid of features, with saliency as the last channel."""
+        with self.autocast():
+            distinct = sorted(set(self.levels))
+            levels = self.backbone.levels(images.contiguous(memory_format=torch.channels_last), distinct)
+            levels = [levels[distinct.index(level)] for level in self.levels]
+            return self.encoders[-1 if view == "map" else 0](levels, images.shape[-1])
+
+    def encode(self, rgb: np.ndarray, view: View) -> list[Tensor]:
+        return self(as_float(torch.tensor(resize(rgb, self.size_px(view)), device=self.device)[None]), view)
+
+    def encode_map(self, map: Map) -> MapField:
+        return MapField(self.encode(map.image, "map"))
+
+    def graph(self, frame: Frame, map: Map) -> Graph:
+        depth_m, rays = (
+            torch.tensor(array, dtype=torch.float32, device=self.device)[None]
+            for array in (
+                self._in_range(frame.depth_at(self.size_px("rover")), frame, map),
+                frame.unit_to_ray,
+            )
+        )
+        pyramid, repeatable = self.encode(frame.image, "rover"), torch.Generator(self.device).manual_seed(0)
+        return build_graph(
+            pyramid, depth_m, rays, self.recipe.nodes_per_scale, self.recipe.node_selection, repeatable
+        )
+
+    def weigh(self, frame: Frame, map: Map, encoded_map: MapField, axis_m: Tensor) -> Evidence | None:
+        projection = axis_m.new_tensor(map.unit_projection(frame.prior_m))
+        return self.align(self.graph(frame, map), encoded_map, projection, axis_m)
+
+    def align(self, graph: Graph, field: MapField, projection: Tensor, axis_m: Tensor) -> Evidence | None:
+        scale = self.logit_scale.exp()
+
+        def exact(offsets_m: Tensor) -> Tensor:
+            return (
+                scale
+                * agreement(graph, field.pyramid, projection[None], F.pad(offsets_m, (0, 1))[None])[0][0]
+            )
+
+        approximate = field.approximate_agreement(graph, projection, axis_m)
+        return None if approximate is None else Evidence(scale * approximate, exact)
+
+    def _in_range(self, depth_m: np.ndarray, frame: Frame, map: Map) -> np.ndarray:
+        if self.recipe.max_range is None:
+            return depth_m
+        return depth_m * (depth_m < self.recipe.max_range * map.side_m(frame.prior_m[2]))
+
+    def attach(self, table: pd.DataFrame, seed: int = 0) -> None:
+        super().attach(table, seed)
+        size_px, map_loaders = self.size_px("rover"), dict(zip(table.map_id, table["map"], strict=True))
+
+        @lru_cache(64)
+        def load_map(map_id: str) -> tuple[Map, np.ndarray]:
+            map = map_loaders[map_id]()
+            return map, resize(map.image, self.size_px("map"))
+
+        @lru_cache(LOADED_BYTES // (7 * size_px**2 + 3 * self.size_px("map") ** 2))
+        def load(row: int) -> dict[str, np.ndarray]:
+            sample = self.table.iloc[row]
+            frame, (map, map_image) = sample.frame(), load_map(sample.map_id)
+            return {
+                "images": resize(frame.image, size_px),
+                "maps": map_image,
+                "depth_m": self._in_range(frame.depth_at(size_px), frame, map),
+                "unit_to_ray": frame.unit_to_ray.astype(np.float32),
+                # About the true position, which is therefore the offset zero.
+                "projection": map.unit_projection((sample.x_m, sample.y_m, frame.prior_m[2])).astype(
+                    np.float32
+                ),
+                "map_side_m": np.array(map.side_m(frame.prior_m[2]), np.float32),
+            }
+
+        self._load = load
+
+    def plan_epoch(self, rng: np.random.Generator) -> np.ndarray:
+        size = self.recipe.batch_size
+        groups = (
+            self.table.groupby("map_id", sort=False).indices.values()
+            if self.recipe.share_map
+            else [self.table.index]
+        )
+        return rng.permutation(
+            np.concatenate([cycle(rows, max(len(rows) // size, 1), size, rng) for rows in groups])
+        )
+
+    def load_batch(self, rows: Tensor) -> dict[str, Tensor]:
+        samples = [self._load(row) for row in rows.tolist()]
+        return {name: torch.from_numpy(np.stack([sample[name] for sample in samples])) for name in samples[0]}
+
+    def losses(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
+        recipe, projection = self.recipe, batch["projection"]
+        maps = self._augment(as_float(batch["maps"][: 1 if recipe.share_map else None]))
+        if recipe.augmentation != "none":
+            maps, projection = move_maps(maps, projection, recipe.map_shift)
+        rover = self(self._augment(as_float(batch["images"])), "rover")
+        graph = build_graph(
+            rover, batch["depth_m"], batch["unit_to_ray"], recipe.nodes_per_scale, recipe.node_selection
+        )
+
+        if recipe.negatives:
+            spread = torch.rand(len(self.strides), recipe.negatives, 2, device=self.device) * 2 - 1
+        else:
+            spread = torch.cartesian_prod(*[torch.linspace(-1, 1, 32, device=self.device)] * 2)
+        negatives = (spread * spread.new_tensor(self.strides)[:, None, None] * recipe.negative_reach).flatten(
+            0, 1
+        )
+        positions_m = (
+            F.pad(negatives, (0, 1, 1, 0)) * batch["map_side_m"][:, None, None]
+        )  # the truth comes first
+        together, alone = agreement(graph, self(maps, "map"), projection, positions_m)
+
+        scores = {"all_strides": together}
+        for n, (stride, score) in enumerate(zip(self.strides, alone, strict=True)):
+            scores[f"stride_{stride}"] = torch.cat(
+                [score[:, :1], score[:, 1:].chunk(len(alone), dim=1)[n]], dim=1
+            )
+        usable = graph.present.any(1)
+        return {
+            name: -((self.logit_scale.exp() * score).log_softmax(1)[:, 0] * usable).mean()
+            for name, score in scores.items()
+        }
+
+    def _augment(self, images: Tensor) -> Tensor:
+        if self.recipe.min_size:
+            most = images.shape[-1] // self.multiple_px
+            least = min(max(self.recipe.min_size // self.multiple_px, 2), most)
+            size_px = int(torch.randint(least, most + 1, ())) * self.multiple_px
+            images = F.interpolate(images, (size_px, size_px), mode="bilinear", antialias=True).clamp(0, 1)
+        if self.recipe.augmentation == "none":
+            return images
+        return degrade(images) if self.recipe.augmentation == "full" else relight(images)

@@ -1,0 +1,8 @@
+"""Any timm backbone as it comes, with no training."""
+
+from cvgl.models.base import shipped_presets
+from cvgl.models.retrieval import RetrievalMethod
+
+
+class ZeroShot(RetrievalMethod):
+    presets = shipped_presets("zeroshot")

@@ -1,0 +1,137 @@
+"""A run's record: one trained model, and every result measured with it."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, FiniteFloat, ValidationError
+
+from cvgl.console import warn
+from cvgl.errors import UsageError
+from cvgl.files import StrPath, write_text
+from cvgl.options import explain
+
+SCHEMA_VERSION = 1
+RECORD_FILE = "record.json"
+MODEL_FILE = "model.safetensors"
+
+
+class DamagedRecord(UsageError):
+    pass
+
+
+class Result(BaseModel):
+    method: str
+    dataset: str
+    task: str
+    subset: str | None
+    protocol: str
+    metrics: dict[str, FiniteFloat]
+    intervals: dict[str, tuple[float, float]]  # 95 %, over places, stops or stretches
+    split: str
+    search_radius_m: float | None
+    perturbation: str | None
+    complete: bool  # the data has all its official images
+    gaps: list[str]  # what it lacks
+    leaks: list[str]  # held-out samples that are also in its training split
+    queries: int
+    gallery: int | None
+    unplaced: int | None  # frames scored at their prior's error
+    data_fingerprint: str
+    root: str
+    dataset_options: dict[str, Any]
+    precision: str
+    hardware: str
+    seconds: float
+    images_per_s: float | None  # None if every vector came from the cache
+    predictions: str  # a file beside the record
+
+    @property
+    def conditions(self) -> tuple[Any, ...]:
+        """Results can be ranked together only if these are equal."""
+        names = (
+            "dataset",
+            "task",
+            "subset",
+            "protocol",
+            "split",
+            "search_radius_m",
+            "perturbation",
+            "data_fingerprint",
+        )
+        return tuple(getattr(self, name) for name in names)
+
+    @property
+    def label(self) -> str:
+        return " ".join(filter(None, (self.task, self.subset)))
+
+    @property
+    def remarks(self) -> str:
+        """The conditions that a reader of the scores must know."""
+        remarks = [
+            f"radius {self.search_radius_m:g} m" if self.search_radius_m else f"protocol {self.protocol}",
+            "validation split" if self.split == "val" else None,
+            self.perturbation,
+            None if self.complete else "INCOMPLETE DATA",
+        ]
+        return ", ".join(filter(None, remarks))
+
+
+class Record(BaseModel):
+    schema_version: int
+    method: str
+    preset: str
+    recipe: dict[str, Any]
+    changes: dict[str, Any]  # where the recipe differs from the preset
+    backbone: str | None
+    parameters: int
+    supervision: str
+    trained_on: list[str]  # in order; the last is this run's own, if it trained
+    train_fingerprint: str | None
+    train_complete: bool
+    source_weights: str | None  # the SHA-256 of the file that --checkpoint or --init named
+    seed: int
+    precision: str
+    versions: dict[str, str]
+    hardware: str
+    created: str
+    training_s: float | None
+    results: list[Result]
+
+    def save(self, folder: Path) -> None:
+        write_text(folder / RECORD_FILE, self.model_dump_json(indent=1) + "\n")
+
+
+def read_record(run: StrPath) -> Record:
+    path = Path(run) if Path(run).is_file() else Path(run) / RECORD_FILE
+    if not path.is_file():
+        raise UsageError(
+            f"{run} is not a run: it has no {RECORD_FILE}. Give one of the folders inside runs/."
+        )
+    try:
+        contents = json.loads(path.read_bytes())
+        newer = contents["schema_version"] > SCHEMA_VERSION
+        record = None if newer else Record.model_validate(contents)
+    except (ValueError, KeyError, TypeError, OSError) as error:
+        cause = explain(error) if isinstance(error, ValidationError) else repr(error)
+        raise DamagedRecord(f"{path} is damaged: {cause:.200}") from None
+    if record is None:
+        raise UsageError(f"{path} was written by a newer cvgl. Upgrade cvgl to read it.")
+    return record
+
+
+def find_records(folders: Iterable[StrPath]) -> list[Record]:
+    """Every readable record under the folders. Others are reported and passed over."""
+    paths: set[Path] = set()
+    for folder in map(Path, folders):
+        if not folder.exists():
+            raise UsageError(f"There is no folder {folder}. Give the --out folder of `cvgl bench`.")
+        paths.update(path.resolve() for path in ([folder] if folder.is_file() else folder.rglob(RECORD_FILE)))
+    records = []
+    for path in sorted(paths):
+        try:
+            records.append(read_record(path))
+        except UsageError as error:
+            warn(f"{error} It is left out.")
+    return records

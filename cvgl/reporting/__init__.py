@@ -1,0 +1,1 @@
+"""Tables, comparisons and reports, all derived from records and predictions."""

@@ -1,0 +1,44 @@
+"""The numbers that the papers print, as boards of their own."""
+
+import csv
+from collections import defaultdict
+
+from cvgl.files import CONFIGS
+from cvgl.registry import canonical
+from cvgl.reporting.leaderboard import Board, Row
+
+DOUBTS = ("TYPO", "SUSPECT", "CONFLICT")
+# Known from the methods' released evaluators, and for MFAF from its Table 1.
+PROTOCOLS = dict.fromkeys(("Sample4Geo", "DAC", "UniABG"), "no-distractors") | dict.fromkeys(
+    ("MFAF", "MCCG", "FSRA", "LPN", "University-1652 baseline", "SUES-200 baseline", "DenseUAV baseline"),
+    "full",
+)
+
+
+def published_boards() -> list[Board]:
+    rows: dict[tuple[str, str, str], dict[tuple[str, str], Row]] = defaultdict(dict)
+    with (CONFIGS / "published.csv").open(encoding="utf-8", newline="") as file:
+        for cell in csv.DictReader(file):
+            method, metric, task = cell["method"], cell["metric"], cell["task"].lower()
+            protocol = "" if task == "rover" else PROTOCOLS.get(method, "unknown")
+            row = rows[canonical(cell["dataset"]), task, cell["height"]].setdefault(
+                (method, cell["source"]),
+                Row(method, cell["source"], cell["backbone"], cell["supervision"], protocol, {}),
+            )
+            row.metrics[metric] = float(cell["value"])
+            if any(doubt in cell["note"] for doubt in DOUBTS):
+                row.doubtful.add(metric)
+            if cell["note"] and not cell["note"].startswith("PROTOCOL"):
+                row.notes.append(f"{metric}: {cell['note']}")
+    boards = [
+        Board(dataset, task, f"{height}m" if height else None, list(by_source.values()))
+        for (dataset, task, height), by_source in sorted(rows.items())
+    ]
+    for row in (
+        row for board in boards if board.task == "d2s" and board.dataset != "denseuav" for row in board.rows
+    ):
+        # With one right answer per query, the official AP cannot exceed this.
+        if row.metrics.get("AP", 0) > row.metrics["R@1"] + (100 - row.metrics["R@1"]) / 4 + 0.01:
+            row.doubtful.add("AP")
+            row.notes.append("AP: too high for this R@1 under the official formula")
+    return boards
