@@ -74,13 +74,15 @@ class Perturbation:
             )
         return cls(name, amount)
 
-    @property
-    def overhead(self) -> bool:
-        """Whether it degrades maps and satellite tiles, as opposed to the camera's photos."""
-        return KINDS[self.name].overhead
-
     def __call__(self, rgb: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(KINDS[self.name].apply(rgb, self.amount))
 
     def __str__(self) -> str:
         return f"{self.name}:{self.amount:g}"
+
+
+def for_view(perturbation: Perturbation | None, view: str) -> Perturbation | None:
+    """A perturbation degrades either the `satellite` view, maps included, or all the others."""
+    return (
+        perturbation if perturbation and KINDS[perturbation.name].overhead == (view == "satellite") else None
+    )

@@ -103,8 +103,13 @@ class Record(BaseModel):
         write_text(folder / RECORD_FILE, self.model_dump_json(indent=1) + "\n")
 
 
+def run_folder(run: StrPath) -> Path:
+    """A run may be named by its folder or by any file in it."""
+    return Path(run).parent if Path(run).is_file() else Path(run)
+
+
 def read_record(run: StrPath) -> Record:
-    path = Path(run) if Path(run).is_file() else Path(run) / RECORD_FILE
+    path = run_folder(run) / RECORD_FILE
     if not path.is_file():
         raise UsageError(
             f"{run} is not a run: it has no {RECORD_FILE}. Give one of the folders inside runs/."

@@ -21,7 +21,8 @@ from cvgl.errors import UsageError
 from cvgl.files import atomic
 from cvgl.models.trainable import Trainable
 
-CHECKPOINT_INTERVAL_S = 30.0  # or longer, so that saving takes under 2 % of the time
+CHECKPOINT_INTERVAL_S = 30.0
+CHECKPOINT_COST_RATIO = 50  # a slow save lengthens the interval, so that saving takes 2 % of the time
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
@@ -70,7 +71,7 @@ class Supervisor(Callback):
         due = now >= self.save_at or (at.stage > 0 and at.step == 0)
         if self.checkpoint and trainer.strategy.broadcast(due):
             trainer.save_checkpoint(self.checkpoint)
-            self.save_at = now + max(CHECKPOINT_INTERVAL_S, 50 * (time.monotonic() - now))
+            self.save_at = now + max(CHECKPOINT_INTERVAL_S, CHECKPOINT_COST_RATIO * (time.monotonic() - now))
 
     def on_train_batch_end(self, *_: Any) -> None:
         self.advance(1)

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from cvgl.cache import file_digests
@@ -39,6 +40,16 @@ def row_identities(table: pd.DataFrame, labels: Iterable[str] = LABEL_COLUMNS + 
             content = dict(zip(paths, file_digests(paths, "Hashing files"), strict=True))
             columns.append([content.get(path, "")[:24] for path in table[name]])
     return [" ".join(row) for row in zip(*columns, strict=True)]
+
+
+def short_identities(table: pd.DataFrame) -> np.ndarray:
+    return np.array([digest(row)[:16] for row in row_identities(table)])
+
+
+def in_stored_order(table: pd.DataFrame, identities: np.ndarray) -> pd.DataFrame:
+    """Match rows to stored predictions by content, so that the data may have moved since."""
+    by_identity = table.set_axis(short_identities(table))
+    return by_identity[~by_identity.index.duplicated()].loc[identities].reset_index(drop=True)
 
 
 def fingerprint(tables: Iterable[pd.DataFrame], labels: Iterable[str] = LABEL_COLUMNS + PRIOR_COLUMNS) -> str:

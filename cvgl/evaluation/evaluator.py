@@ -5,13 +5,12 @@ import time
 import numpy as np
 
 from cvgl.datasets.base import Task
-from cvgl.datasets.check import row_identities
+from cvgl.datasets.check import short_identities
 from cvgl.embedding import FileEmbedder
 from cvgl.evaluation.predictions import Predictions
 from cvgl.evaluation.retrieval import evaluate_retrieval
 from cvgl.evaluation.rover import Localize, evaluate_rover
 from cvgl.evaluation.tiles import TileLocalizer
-from cvgl.files import digest
 from cvgl.models.base import Method
 from cvgl.models.pose import PoseMethod
 from cvgl.models.retrieval import RetrievalMethod
@@ -52,7 +51,7 @@ class Evaluator:
         predictions.details |= {
             name: np.array(task.queries[name].tolist(), str) for name in ("path", "place")
         }
-        predictions.details["identity"] = np.array([digest(row)[:16] for row in row_identities(task.queries)])
+        predictions.details["identity"] = short_identities(task.queries)
         return predictions
 
 

@@ -17,7 +17,7 @@ OUTCOME_PREFIX = "outcome:"
 class Predictions:
     """`details` always has each query's `path`, `place` and content `identity`.
 
-    Retrieval adds `first_hit`, `top`, `gallery_path` and `gallery_place`; rover tasks add `position_m`,
+    Retrieval adds `first_hit`, `top`, and the same three as `gallery_*`; rover tasks add `position_m`,
     `uncertainty_m` and `placed`.
     """
 

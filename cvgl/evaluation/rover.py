@@ -11,7 +11,7 @@ from cvgl.evaluation.predictions import Predictions
 from cvgl.hardware import from_all, my_share
 from cvgl.metrics.summary import position_outcomes
 from cvgl.parallel import prefetched
-from cvgl.perturb import Perturbation
+from cvgl.perturb import Perturbation, for_view
 from cvgl.rover import Fix, Frame, Map
 
 Localize = Callable[[Sequence[Frame], Map], Fix]
@@ -19,15 +19,16 @@ Localize = Callable[[Sequence[Frame], Map], Fix]
 
 def load_frames(rows: pd.DataFrame, perturbation: Perturbation | None) -> list[Frame]:
     frames = [load() for load in rows.frame]
-    if perturbation and not perturbation.overhead:
+    if degrade := for_view(perturbation, "rover"):
         for frame in frames:
-            frame.image = perturbation(frame.image)
+            frame.image = degrade(frame.image)
     return frames
 
 
 def load_map(rows: pd.DataFrame, perturbation: Perturbation | None) -> Map:
     map = rows["map"].iloc[0]()
-    return Map(perturbation(map.image), map.projection) if perturbation and perturbation.overhead else map
+    degrade = for_view(perturbation, "satellite")
+    return Map(degrade(map.image), map.projection) if degrade else map
 
 
 def evaluate_rover(localize: Localize, task: Task, perturbation: Perturbation | None) -> Predictions:

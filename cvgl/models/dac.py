@@ -3,7 +3,7 @@
 import re
 
 import torch.nn.functional as F
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from cvgl.models.base import shipped_presets

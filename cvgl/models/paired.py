@@ -6,9 +6,8 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 import torch
-import torch.nn.functional as F
-from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
-from torch import Tensor, nn
+from pydantic import PositiveInt, field_validator
+from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from cvgl.errors import UsageError
@@ -18,7 +17,6 @@ from cvgl.models.base import as_float
 from cvgl.models.parts.augment import Augmentation, augment_pair
 from cvgl.models.parts.backbone import Features
 from cvgl.models.parts.heads import ClassHead
-from cvgl.models.parts.losses import cross_view_triplet
 from cvgl.models.parts.samplers import sample_pairs
 from cvgl.models.retrieval import RetrievalMethod, RetrievalRecipe
 from cvgl.models.trainable import Trainable, TrainingRecipe

@@ -1,0 +1,87 @@
+"""A map's tiles as vectors, saved until the map or the model changes."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from cvgl.cache import file_digests, index_dir
+from cvgl.console import progress, say
+from cvgl.embedding import model_key
+from cvgl.errors import UsageError
+from cvgl.files import atomic, digest
+from cvgl.mapping.raster import Raster
+from cvgl.mapping.search import Searcher
+from cvgl.mapping.tiling import tile_centres
+from cvgl.models.retrieval import RetrievalMethod
+from cvgl.parallel import chunks, prefetched
+
+FORMAT_VERSION = 1
+DEFAULT_SIDES_M = (64, 128, 256, 512)
+LEAST_TILE_PX = 96
+LEAST_COVERAGE = 0.2
+
+
+def default_sides_m(raster: Raster) -> list[float]:
+    """Drone footprints that the map resolves and can hold; failing that, three sizes from its finest."""
+    finest_m, extent_m = LEAST_TILE_PX * raster.m_per_px, np.ptp(raster.corners_m, axis=0).max()
+    usual = [side_m for side_m in DEFAULT_SIDES_M if 0.75 * finest_m <= side_m <= extent_m]
+    if usual:
+        return [float(side_m) for side_m in usual]
+    first_m = min(max(finest_m, DEFAULT_SIDES_M[0]), extent_m / 2)
+    return [float(first_m * factor) for factor in (1, 2, 4) if first_m * factor <= extent_m]
+
+
+class MapIndex:
+    """`tiles` has a row (x_m, y_m, side_m) for each vector. Tiles overlap by half; empty ones are left out."""
+
+    def __init__(
+        self, raster: Raster, model: RetrievalMethod, sides_m: Sequence[float] | None = None
+    ) -> None:
+        sides_m = sorted(map(float, sides_m or default_sides_m(raster)))
+        if not all(8 * raster.m_per_px <= side_m < np.inf for side_m in sides_m):
+            raise UsageError(f"Tiles must be at least 8 map pixels ({8 * raster.m_per_px:.2g} m) on a side.")
+        key = digest(FORMAT_VERSION, file_digests(raster.file.files), model_key(model), sides_m)[:24]
+        tiles_file, vectors_file = (index_dir() / f"{key}-{name}.npy" for name in ("tiles", "vectors"))
+        with FileLock(index_dir() / f"{key}.lock"):
+            if not (tiles_file.exists() and vectors_file.exists()):
+                say(
+                    f"Indexing {raster.path} in tiles of {', '.join(f'{side_m:.0f}' for side_m in sides_m)} m"
+                )
+                with atomic(tiles_file) as tiles_partial, atomic(vectors_file) as vectors_partial:
+                    np.save(tiles_partial, _embed_tiles(raster, model, sides_m, vectors_partial))
+            self.tiles = np.load(tiles_file)
+            vectors = np.load(vectors_file, mmap_mode="r")[: len(self.tiles)]
+            self.searcher = Searcher(vectors, index_dir() / f"{key}.faiss")
+
+
+def _embed_tiles(raster: Raster, model: RetrievalMethod, sides_m: Sequence[float], path: Path) -> np.ndarray:
+    """Write the vectors to `path` as they come, and return the tiles that they belong to."""
+    low_m, high_m = raster.corners_m.min(0), raster.corners_m.max(0)
+    grids = [
+        tile_centres(low_m + side_m / 4, np.maximum(high_m - side_m / 4, low_m + side_m / 4), side_m / 2)
+        for side_m in sides_m
+    ]
+    tiles = [
+        (*centre_m, side_m) for grid, side_m in zip(grids, sides_m, strict=True) for centre_m in grid.tolist()
+    ]
+
+    def read(some: Sequence[tuple[float, ...]]) -> dict[tuple[float, ...], np.ndarray]:
+        views = {tile: raster.view(tile[:2], tile[2], model.recipe.image_size) for tile in some}
+        return {tile: view for tile, view in views.items() if view[..., 3].mean() >= 255 * LEAST_COVERAGE}
+
+    shape = (len(tiles), model.embed([]).shape[1])
+    kept: list[tuple[float, ...]] = []
+    batches = chunks(tiles, 64)
+    with path.open("wb") as file, progress("Indexing the map", len(tiles)) as advance:
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
+        start = file.tell()
+        for batch, views in zip(batches, prefetched(read, batches), strict=True):
+            file.write(model.embed(list(views.values())).astype("<f4").tobytes())
+            kept += views
+            advance(len(batch))
+        file.truncate(start + 4 * shape[0] * shape[1])
+    if not kept:
+        raise UsageError(f"{raster.path} holds no data: every tile is masked or no-data.")
+    return np.array(kept)

@@ -1,0 +1,74 @@
+"""Two runs on the same queries: the paired difference, and where they disagree."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cvgl.errors import UsageError, unknown
+from cvgl.evaluation.predictions import Predictions
+from cvgl.metrics.intervals import intervals
+from cvgl.records import read_record, run_folder
+from cvgl.reporting.leaderboard import headlines
+from cvgl.reporting.terminal import print_table
+
+ROVER_SUCCESS = "acc@3px"
+SHOWN_QUERIES = 10
+
+
+def compare_runs(run_a: Path, run_b: Path, metric: str | None = None) -> list[dict[str, Any]]:
+    """One entry for each set of conditions that both runs were scored under. Differences are B minus A."""
+    results_a, results_b = read_record(run_a).results, read_record(run_b).results
+    pairs = [(a, b) for a in results_a for b in results_b if a.conditions == b.conditions]
+    if not pairs:
+        described = [
+            "; ".join(f"{r.dataset} {r.label} ({r.remarks}, data {r.data_fingerprint[:6]})" for r in results)
+            for results in (results_a, results_b)
+        ]
+        raise UsageError("The runs share no task under the same conditions.\nA: {}\nB: {}".format(*described))
+    comparisons = []
+    for result_a, result_b in pairs:
+        a = _by_content(Predictions.load(run_folder(run_a) / result_a.predictions))
+        b = _by_content(Predictions.load(run_folder(run_b) / result_b.predictions))
+        name = metric or headlines(result_a.metrics)[0]
+        if name not in a["means"]:
+            raise unknown("metric for a paired comparison", name, a["means"])
+        difference = b["means"][name] - a["means"][name]
+        success = "R@1" if "R@1" in a["means"] else ROVER_SUCCESS
+        right_a, right_b = a["means"][success] > 0, b["means"][success] > 0
+        comparisons.append(
+            {
+                "task": result_a.label,
+                "conditions": result_a.remarks,
+                "metric": name,
+                "a": result_a.metrics[name],
+                "b": result_b.metrics[name],
+                "difference": float(difference.mean()),
+                "interval": intervals({name: difference}, a["place"]).get(name),
+                "right_means": success,
+                "only_a_right": a["path"][right_a & ~right_b].tolist(),
+                "only_b_right": a["path"][right_b & ~right_a].tolist(),
+            }
+        )
+    return comparisons
+
+
+def _by_content(predictions: Predictions) -> dict[str, Any]:
+    """In an order that two machines agree on, whatever their paths."""
+    order = np.argsort(predictions.details["identity"], kind="stable")
+    means = {
+        name.replace("error_m", "mean_m"): values[order] for name, values in predictions.outcomes.items()
+    }
+    return {"means": means} | {name: predictions.details[name][order] for name in ("path", "place")}
+
+
+def print_comparisons(comparisons: list[dict[str, Any]]) -> None:
+    for c in comparisons:
+        interval = "{:+.2f} to {:+.2f}".format(*c["interval"]) if c["interval"] else "too few places"
+        row = [c["metric"], f"{c['a']:.2f}", f"{c['b']:.2f}", f"{c['difference']:+.2f}", interval]
+        print_table(f"{c['task']} ({c['conditions']})", ["Metric", "A", "B", "B - A", "95 % interval"], [row])
+        for run in "AB":
+            paths = c[f"only_{run.lower()}_right"]
+            more = " (--json lists them all)" * (len(paths) > SHOWN_QUERIES)
+            print(f"Only {run} is right ({c['right_means']}) on {len(paths):,} queries{more}")
+            print(*(f"  {path}\n" for path in paths[:SHOWN_QUERIES]), sep="")

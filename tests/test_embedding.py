@@ -1,0 +1,140 @@
+import os
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from fabricate import tiny
+from PIL import Image
+
+import cvgl
+from cvgl import UsageError, cache, embedding, hardware
+from cvgl.embedding import FileEmbedder
+from cvgl.perturb import Perturbation
+
+pytestmark = pytest.mark.usefixtures("cold_cache")
+
+
+@pytest.fixture
+def model():
+    return cvgl.create_model("zeroshot", **tiny("zeroshot"))
+
+
+@pytest.fixture
+def paths(town, tmp_path):
+    return sorted(map(str, shutil.copytree(town / "tiles", tmp_path / "tiles").iterdir()))
+
+
+def computed(model, paths, perturbation=None):
+    embed = FileEmbedder(model)
+    embed(paths, perturbation)
+    return embed.computed
+
+
+def test_embed_takes_paths_images_and_arrays_and_equals_a_plain_loop(model, paths):
+    model.precision, image = "fp32", Image.open(paths[0])
+    pixels = (
+        torch.tensor(np.array(image.resize((64, 64), Image.Resampling.BICUBIC))).permute(2, 0, 1)[None] / 255
+    )
+    expected = torch.nn.functional.normalize(
+        model.backbone.net((pixels - model.backbone.mean) / model.backbone.std)
+    )
+    model.train()
+    vectors = model.embed([paths[0], image, np.array(image), paths[1], paths[0]])
+    np.testing.assert_allclose(vectors[[0, 1, 2, 4]], expected.detach().expand(4, -1), atol=1e-5)
+    assert model.training and not np.allclose(vectors[0], vectors[3])
+
+
+def test_turning_an_image_does_not_move_a_vector_that_sums_turns(paths):
+    model, pixels = (
+        cvgl.create_model("zeroshot", **tiny("zeroshot", test_rotations=4, image_size=32)),
+        np.array(Image.open(paths[0])),
+    )
+    np.testing.assert_allclose(*model.embed([pixels, np.rot90(pixels)]), atol=1e-3)
+
+
+def test_copies_are_embedded_once_and_remembered(model, paths, tmp_path):
+    copies = [str(shutil.copy(path, tmp_path)) for path in paths]
+    embed = FileEmbedder(model)
+    np.testing.assert_array_equal(embed(paths), embed(copies))
+    assert embed.computed == len(paths) and computed(model, copies) == 0
+    np.testing.assert_array_equal(FileEmbedder(model)(paths), embed(paths))
+
+
+def test_a_changed_file_is_noticed_even_with_its_old_size_and_date(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "SETTLED_AFTER_NS", 0)
+    path = str(tmp_path / "a.bmp")
+    Image.new("RGB", (8, 8), "red").save(path)
+    red, before = FileEmbedder(model)([path]), (tmp_path / "a.bmp").stat()
+    Image.new("RGB", (8, 8), "blue").save(path)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert not np.allclose(FileEmbedder(model)([path]), red)
+
+
+def test_other_weights_preprocessing_or_precision_never_get_old_vectors(model, paths):
+    model.precision, paths = "fp32", paths[:2]
+    assert computed(model, paths) == 2
+    assert computed(model, paths, Perturbation.parse("blur:5")) == 2
+    model.precision = "bf16"
+    assert computed(model, paths) == 2
+    model.recipe = model.recipe.model_copy(update={"resampling": "bilinear"})
+    assert computed(model, paths) == 2
+    model.backbone.net.bn1.running_mean[0] += 1e-3
+    assert computed(model, paths) == 2
+    assert computed(model, paths) == 0
+
+
+def test_a_bad_image_is_named_and_the_work_before_it_is_kept(model, paths, monkeypatch, tmp_path):
+    monkeypatch.setitem(embedding.BATCH_PIXELS, "cpu", 4 * 64**2)
+    (tmp_path / "cut.png").write_bytes((tmp_path / "tiles/0.png").read_bytes()[:150])
+    with pytest.raises(UsageError, match=r"cut\.png"):
+        FileEmbedder(model)([*paths[:20], str(tmp_path / "cut.png")])
+    assert computed(model, paths) == len(paths) - 20
+
+
+def test_nan_features_are_an_error(model, paths):
+    model.backbone.net.bn1.running_mean[0] = torch.nan
+    with pytest.raises(UsageError, match="NaN"):
+        computed(model, paths)
+
+
+def test_the_cache_keeps_to_its_limit_and_can_be_cleared(cli, monkeypatch):
+    monkeypatch.setenv("CVGL_CACHE_GB", "0.001")
+    for batch in range(30):
+        cache.Cache().put({f"{batch}-{n}": bytes(4096) for n in range(25)})
+    assert cache.cache_file().stat().st_size < 1.2e6
+    assert list(cache.Cache().get(["0-0", "29-0"])) == ["29-0"]
+    cli("cache", "clear")
+    assert not cache.Cache().get(["29-0"])
+
+
+def test_a_damaged_cache_costs_only_time(model, paths, capsys):
+    cache.cache_file().write_bytes(b"not a database" * 100)
+    np.testing.assert_allclose(FileEmbedder(model)(paths), model.embed(paths), atol=1e-6)
+    assert "without the cache" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("features", "precision"),
+    [({"avx2": True}, "fp32"), ({"amx_bf16": True}, "bf16"), ({"avx512_bf16": True}, "bf16")],
+)
+def test_half_precision_only_where_it_is_native(monkeypatch, features, precision):
+    assert set(features) <= set(torch.cpu.get_capabilities()) or "neon" in torch.cpu.get_capabilities()
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features)
+    assert hardware.native_precision(torch.device("cpu")) == precision
+
+
+def test_perturbations():
+    row = np.arange(10, 110, 10, dtype=np.uint8)
+    image = np.dstack([np.tile(row, (10, 1))] * 3)
+
+    def first_row(text):
+        return Perturbation.parse(text)(image)[0, :, 0].tolist()
+
+    assert first_row("black-pad:3") == [0, 0, 0, *row[:7]]
+    assert first_row("flip-pad:3") == [30, 20, 10, *row[:7]]
+    assert [first_row(f"illumination:{level}") for level in (0, 0.5, 1)] == [[0] * 10, list(row), [255] * 10]
+    assert (Perturbation.parse("occlusion:0.3")(image) == 0).mean() == 0.3
+    assert len(set(first_row("map-resolution:0.1"))) == 1
+    with pytest.raises(UsageError, match="from 0 to 1"):
+        Perturbation.parse("occlusion:30")

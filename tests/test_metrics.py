@@ -1,0 +1,144 @@
+import json
+
+import numpy as np
+import pytest
+from fabricate import GOLDENS
+
+import cvgl
+from cvgl.metrics import ranking
+from cvgl.metrics.intervals import intervals
+from cvgl.metrics.ranking import Side
+from cvgl.metrics.scoring import apply_protocol, retrieval_outcomes
+from cvgl.metrics.summary import position_outcomes, summarize
+
+EXPECTED = json.loads((GOLDENS / "retrieval/expected.json").read_text())
+PROTOCOL_KEYS = {"full": "official", "no-distractors": "distractors_removed"}
+LABELLED = [
+    (case, protocol) for case in EXPECTED for protocol, key in PROTOCOL_KEYS.items() if key in EXPECTED[case]
+]
+
+
+def sides(case):
+    arrays = np.load(GOLDENS / f"retrieval/{case}.npz")
+    for name in ("query", "gallery"):
+        features = arrays[f"{name}_features"]
+        yield Side(
+            features, arrays.get(f"{name}_labels", np.zeros(len(features), int)), arrays.get(f"{name}_lonlat")
+        )
+
+
+@pytest.mark.parametrize(("case", "protocol"), LABELLED)
+def test_score_reproduces_the_official_evaluators(cli, case, protocol):
+    expected = EXPECTED[case][PROTOCOL_KEYS[protocol]]
+    metrics = cli("score", GOLDENS / f"retrieval/{case}.npz", "--protocol", protocol, "--json").json[
+        "metrics"
+    ]
+    wanted = {f"R@{k}": expected["recall"][str(k)] for k in (1, 5, 10)}
+    wanted |= {"R@1%": expected["recall_top1pct"], "AP": expected["ap"]}
+    assert {name: metrics[name] / 100 for name in wanted} == pytest.approx(wanted, abs=1e-9)
+    assert ("SDM@1" in metrics) == case.startswith("geo")
+
+    queries, gallery = sides(case)
+    ranked = ranking.rank(queries, apply_protocol(queries, gallery, protocol))
+    assert ranked.first_hit.tolist() == [rank or np.inf for rank in expected["per_query_first_hit_rank"]]
+    assert ranked.ap == pytest.approx(expected["per_query_ap"], abs=1e-9)
+
+
+@pytest.mark.parametrize("case", [case for case in EXPECTED if "geo" in EXPECTED[case]])
+def test_score_reproduces_the_official_distances(cli, case):
+    expected, derived = EXPECTED[case]["geo"], EXPECTED[case]["derived"]
+    metrics = cli("score", GOLDENS / f"retrieval/{case}.npz", "--json").json["metrics"]
+    for k in (1, 3, 5, 10) if "sdm" in expected else ():
+        assert metrics[f"SDM@{k}"] / 100 == pytest.approx(expected["sdm"][str(k)], abs=1e-6)
+    for metres in (1, 3, 5, 10, 20, 50, 100):
+        assert metrics[f"MA@{metres}m"] / 100 == pytest.approx(expected["ma"][str(metres)], abs=1e-9)
+    assert metrics["mean_m"] == pytest.approx(derived["mean_error_m"], abs=1e-6)
+    assert metrics["median_m"] == pytest.approx(derived["median_error_m"], abs=1e-6)
+    assert ("R@1" in metrics) == (case != "geo_free")
+
+    outcomes, details = retrieval_outcomes(*sides(case))
+    assert details["top"][:, 0].tolist() == expected["per_query_top1_index"]
+    assert outcomes["error_m"] == pytest.approx(expected["per_query_error_m"], abs=1e-6)
+
+
+@pytest.mark.parametrize("positives", [1, 12])
+def test_constant_features_rank_the_right_answer_last(positives):
+    labels = np.repeat(np.arange(30), positives)
+    lonlat = np.column_stack([labels * 0.01, np.zeros(len(labels))])
+    ones = np.ones((len(labels), 7))
+    metrics = cvgl.score(ones[::positives], ones, labels[::positives], labels, lonlat[::positives], lonlat)
+    assert metrics["R@10"] == metrics["MA@100m"] == 0
+    assert metrics["AP"] < 2 and metrics["SDM@10"] < 1e-6
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_metrics_ignore_gallery_order_chunking_and_length(monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+    # Features of +-1 tie often, and their products are exact.
+    queries, gallery = rng.choice([-1.0, 1.0], (41, 16)), rng.choice([-1.0, 1.0], (233, 16))
+    labels = rng.integers(0, 8 + 20 * seed, 41), rng.integers(-1, 8 + 20 * seed, 233)
+    lonlat = rng.uniform(0, 1e-3, (41, 2)), rng.uniform(0, 1e-3, (233, 2))
+    expected = cvgl.score(queries, gallery, *labels, *lonlat)
+
+    order, lengths = rng.permutation(233), 2.0 ** rng.integers(-3, 3, (233, 1))
+    for name, value in {"PRODUCT_SCORES": 1, "MIN_PRODUCT_ROWS": 7, "BLOCK_SCORES": 233 * (seed + 1)}.items():
+        monkeypatch.setattr(ranking, name, value)
+    assert (
+        cvgl.score(
+            queries, (gallery * lengths)[order], labels[0], labels[1][order], lonlat[0], lonlat[1][order]
+        )
+        == expected
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"query_features": np.full((3, 4), np.nan)}, "NaN"),
+        ({"gallery_features": np.zeros((3, 4))}, "zero"),
+        ({"gallery_features": np.ones((3, 5))}, "dimensions"),
+        ({"gallery_labels": np.arange(2)}, "3 integers"),
+        ({"gallery_labels": np.full(3, -1)}, "junk"),
+        ({"query_labels": np.array([{}, {}, {}])}, "plain arrays"),
+        ({"query_lonlat": np.zeros((3, 2))}, "both"),
+        ({"query_lonlat": [[30, 120]] * 3, "gallery_lonlat": [[30, 120]] * 3}, "longitude first"),
+    ],
+)
+def test_bad_arrays_are_refused(cli, changes, cause):
+    good = {
+        "query_features": np.eye(3, 4),
+        "gallery_features": np.eye(3, 4),
+        "query_labels": range(3),
+        "gallery_labels": range(3),
+    }
+    np.savez("features.npz", **good | changes)
+    assert cause in cli("score", "features.npz", status=2).err
+
+
+def test_position_thresholds_are_strict_and_in_map_pixels():
+    metrics = summarize(position_outcomes(np.array([0.4, 0.5, 1.0, 4.1]), np.full(4, 0.5)))
+    assert (metrics["acc@1px"], metrics["acc@3px"], metrics["MA@1m"]) == (25, 75, 50)
+    assert (metrics["mean_m"], metrics["median_m"]) == pytest.approx((1.5, 0.75))
+    assert metrics["std_m"] == pytest.approx(np.sqrt(9.22 / 3))
+
+
+@pytest.mark.parametrize("places", [12, 60])
+def test_intervals_cover_the_truth_when_views_of_a_place_are_alike(places):
+    rng, groups, covered = np.random.default_rng(0), np.repeat(np.arange(places), 8), []
+    for _ in range(250):
+        hits = 100.0 * (rng.random(len(groups)) < rng.beta(1.2, 0.8, places)[groups])  # the mean is 60
+        bounds = (intervals({"R@1": hits}, units)["R@1"] for units in (groups, np.arange(len(groups))))
+        covered.append([low <= 60 <= high for low, high in bounds])
+    by_place, by_view = np.mean(covered, axis=0)
+    assert 0.91 <= by_place <= 0.985
+    assert by_view < 0.85
+
+
+def test_the_median_interval_covers_the_truth():
+    rng, groups, covered = np.random.default_rng(1), np.repeat(np.arange(30), 4), []
+    for _ in range(150):
+        error_m = np.exp(rng.normal(size=30)[groups] + rng.normal(0, 0.3, len(groups)))  # the median is 1
+        low, high = intervals({"error_m": error_m}, groups)["median_m"]
+        covered.append(low <= 1 <= high)
+    assert 0.9 <= np.mean(covered) <= 0.995
+    assert intervals({"error_m": error_m}, groups % 2) == {}

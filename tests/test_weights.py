@@ -1,0 +1,149 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import timm
+import torch
+from fabricate import tiny
+
+import cvgl
+from cvgl import UsageError
+
+SMALL_CONVNEXT = {"backbone": "test_convnext", "image_size": 64}
+
+
+@pytest.fixture(scope="module")
+def trained(town, tmp_path_factory):
+    results = cvgl.bench("mfaf", "custom", root=town, out=tmp_path_factory.mktemp("runs"), **tiny("mfaf"))
+    return Path(results[0]["run"]) / "model.safetensors", results
+
+
+def test_a_saved_model_scores_the_same_in_a_new_offline_process(trained, town, cold_cache, monkeypatch):
+    path, results = trained
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    command = [
+        "bench",
+        "--method",
+        "mfaf",
+        "--dataset",
+        "custom",
+        "--root",
+        town,
+        "--checkpoint",
+        path,
+        "--json",
+    ]
+    again = json.loads(subprocess.check_output([sys.executable, "-m", "cvgl", *command]))
+    assert [result["metrics"] for result in again] == [result["metrics"] for result in results]
+
+
+def test_init_starts_from_the_weights_and_says_so(trained, town):
+    result = cvgl.bench("mfaf", "custom", root=town, init=trained[0], max_steps=1, backbone_lr=0)[0]
+    first, tuned = cvgl.load_model(trained[0]), cvgl.load_model(result["run"])
+    assert all(map(torch.equal, first.backbone.parameters(), tuned.backbone.parameters()))
+    assert not torch.equal(first.heads[0].embed[0].weight, tuned.heads[0].embed[0].weight)
+    assert json.loads((Path(result["run"]) / "record.json").read_text())["trained_on"] == ["custom", "custom"]
+
+
+def test_a_checkpoint_of_another_method_or_shape_is_refused(trained, town):
+    with pytest.raises(UsageError, match="holds a mfaf model"):
+        cvgl.bench("mccg", "custom", root=town, checkpoint=trained[0])
+    with pytest.raises(UsageError, match="size mismatch"):
+        cvgl.bench("mfaf", "custom", root=town, checkpoint=trained[0], reduction=4)
+    Path("cut.safetensors").write_bytes(trained[0].read_bytes()[:-100])
+    with pytest.raises(UsageError, match="damaged"):
+        cvgl.load_model("cut.safetensors")
+
+
+def test_a_pickle_is_never_run(town, tmp_path):
+    class Touches:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    torch.save({"logit_scale": Touches()}, "weights.pth")
+    with pytest.raises(UsageError, match="never runs pickled code"):
+        cvgl.bench("sample4geo", "custom", root=town, checkpoint="weights.pth")
+    assert not (tmp_path / "ran").exists()
+
+
+def released_sample4geo(net):
+    return {"logit_scale": torch.tensor(2.0)} | {
+        f"model.{key}": value for key, value in net.state_dict().items()
+    }
+
+
+def released_dac(net, classes=701):
+    """The authors' layout, written out layer by layer."""
+    width, nn = net.num_features, torch.nn
+    layers = {
+        "convnext.downsample_layers.0": net.stem,
+        "convnext.norm": net.head.norm,
+        "convnext.head": nn.Linear(width, 1000),
+    }
+    state = {
+        name: torch.tensor(1.0)
+        for name in ("logit_scale", "logit_scale_blocks", "w_blocks1", "w_blocks2", "w_blocks3")
+    }
+    for i, stage in enumerate(net.stages):
+        if i:
+            layers[f"convnext.downsample_layers.{i}"] = stage.downsample
+        for j, block in enumerate(stage.blocks):
+            parts = {
+                "dwconv": block.conv_dw,
+                "norm": block.norm,
+                "pwconv1": block.mlp.fc1,
+                "pwconv2": block.mlp.fc2,
+            }
+            layers |= {f"convnext.stages.{i}.{j}.{name}": layer for name, layer in parts.items()}
+            state[f"model_1.convnext.stages.{i}.{j}.gamma"] = block.gamma.data
+    for head in ("classifier1", "classifier_mcb1", "classifier_mcb2"):
+        layers[f"{head}.add_block"] = nn.Sequential(nn.Linear(width, 512), nn.BatchNorm1d(512))
+        layers[f"{head}.classifier.0"] = nn.Linear(512, classes)
+    for gate in ("cw", "hc"):
+        layers |= {
+            f"tri_layer.{gate}.conv.conv": nn.Conv2d(2, 1, 7, bias=False),
+            f"tri_layer.{gate}.conv.bn": nn.BatchNorm2d(1),
+        }
+    for name in ("proj", "proj_obj"):
+        layers[f"{name}.mlp"] = nn.Sequential(
+            nn.Conv1d(width, 2 * width, 1, bias=False),
+            nn.BatchNorm1d(2 * width),
+            nn.ReLU(),
+            nn.Conv1d(2 * width, 256, 1, bias=False),
+        )
+    for name, layer in layers.items():
+        state |= layer.state_dict(prefix=f"model_1.{name}.")
+    return state
+
+
+@pytest.mark.parametrize(
+    ("method", "layout", "tensors"), [("sample4geo", released_sample4geo, 343), ("dac", released_dac, 402)]
+)
+def test_released_layouts_fit_the_papers_presets(method, layout, tensors):
+    with torch.device("meta"):
+        state = layout(timm.create_model("convnext_base", num_classes=0))
+        model = cvgl.create_model(method, pretrained=False)
+    # The count that the authors' files have; DAC's BatchNorm buffers were not part of it.
+    assert tensors in (len(state), sum("running" not in key and "tracked" not in key for key in state))
+    assert set(model.rename_released(state)) == set(model.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("method", "layout"),
+    [("sample4geo", released_sample4geo), ("dac", released_dac), ("uniabg", released_dac)],
+)
+def test_released_weights_give_their_networks_features(town, method, layout):
+    net = timm.create_model("test_convnext", num_classes=0, ls_init_value=0.5).eval()
+    torch.save(layout(net), "weights.pth")
+    result = cvgl.bench(method, "custom", root=town, checkpoint="weights.pth", **SMALL_CONVNEXT)[0]
+    model, images = cvgl.load_model(result["run"], "cpu"), torch.rand(2, 3, 64, 64)
+    model.precision = "fp32"
+    expected = torch.nn.functional.normalize(net((images - model.backbone.mean) / model.backbone.std))
+    np.testing.assert_allclose(model(images).detach(), expected.detach(), atol=1e-5)
+
+    torch.save(layout(net) | {"stray": torch.zeros(1)}, "more.pth")
+    with pytest.raises(UsageError, match="unmatched: stray"):
+        cvgl.bench(method, "custom", root=town, checkpoint="more.pth", **SMALL_CONVNEXT)
