@@ -58,9 +58,7 @@ def bench(
     assignments: Set = None,
     protocol: Annotated[str | None, Option(help=PROTOCOL_HELP)] = None,
     split: Annotated[str | None, Option(help="test, or val for tuning.")] = None,
-    perturb: Annotated[
-        str | None, Option(metavar="NAME:AMOUNT", help="Degrade test images, as in blur:7.")
-    ] = None,
+    perturb: Annotated[str | None, Option(metavar="NAME:AMOUNT", help="Degrade test images, as in blur:7.")] = None,
     precision: Annotated[str | None, Option(help="auto, fp32, bf16 or fp16.")] = None,
     seed: Annotated[int | None, Option(help="0 by default.")] = None,
     out: Annotated[Path, Option(help="The folder of runs.")] = Path("runs"),
@@ -88,15 +86,11 @@ def bench(
         steps = [suites.Step(job=jobs.Job.parse(given | {"options": options}))]
         plan = jobs.resolve(steps[0].job)
     if dry_run:
-        _print_json([step.job.model_dump(mode="json") for step in steps]) if as_json else print(
-            *steps, sep="\n"
-        )
+        _print_json([step.job.model_dump(mode="json") for step in steps]) if as_json else print(*steps, sep="\n")
         return
     with redirect_stdout(sys.stderr):
         hardware.launch(devices, nodes)
-        results, failures = (
-            suites.run_suite(steps, out, wandb) if suite else (runner.run_plan(plan, out, wandb), [])
-        )
+        results, failures = suites.run_suite(steps, out, wandb) if suite else (runner.run_plan(plan, out, wandb), [])
     if results and hardware.rank() == 0:
         boards = formats.load_boards([out])
         for write in writers:
@@ -112,9 +106,7 @@ def bench(
         say(f"Leaderboard: {out / formats.LEADERBOARD_FILE}")
     if failures:
         raise UsageError(
-            "\n".join(
-                [f"{len(failures)} of {len(steps)} jobs failed; the same command retries them.", *failures]
-            )
+            "\n".join([f"{len(failures)} of {len(steps)} jobs failed; the same command retries them.", *failures])
         )
 
 
@@ -122,21 +114,15 @@ def bench(
 def leaderboard(
     runs: Annotated[list[Path] | None, Argument(help="Folders of runs to merge; by default runs.")] = None,
     output: Annotated[list[Path] | None, Option(help="A .csv, .md, .tex or .html file; repeatable.")] = None,
-    published: Annotated[
-        bool, Option("--published", help="Add the papers' numbers, marked as quoted.")
-    ] = False,
+    published: Annotated[bool, Option("--published", help="Add the papers' numbers, marked as quoted.")] = False,
 ) -> None:
     """Rank the saved runs, like with like."""
     from cvgl.reporting import formats, terminal
 
     writers = [formats.writer(path) for path in output or []]
-    boards = formats.load_boards(
-        runs or ([Path("runs")] if Path("runs").exists() or not published else []), published
-    )
+    boards = formats.load_boards(runs or ([Path("runs")] if Path("runs").exists() or not published else []), published)
     if not boards:
-        raise UsageError(
-            "No results were found. Run `cvgl bench` first, or name the folder that holds the runs."
-        )
+        raise UsageError("No results were found. Run `cvgl bench` first, or name the folder that holds the runs.")
     for path, write in zip(output or [], writers, strict=True):
         write(boards)
         say(f"Wrote {path}")
@@ -146,9 +132,7 @@ def leaderboard(
 
 @app.command()
 def score(
-    file: Annotated[
-        Path, Argument(help="An .npz of query_features, gallery_features, query_labels, gallery_labels.")
-    ],
+    file: Annotated[Path, Argument(help="An .npz of query_features, gallery_features, query_labels, gallery_labels.")],
     protocol: Annotated[str, Option(help=PROTOCOL_HELP)] = "full",
     as_json: AsJson = False,
 ) -> None:
@@ -198,9 +182,7 @@ def locate(
     checkpoint: Annotated[Path | None, Option(help="A retrieval run's model.safetensors.")] = None,
     near: Annotated[str | None, Option(metavar="LAT,LON", help="Search only about this point.")] = None,
     radius: Annotated[float | None, Option(metavar="M", help="How far from --near, in metres.")] = None,
-    tile_size: Annotated[
-        list[float] | None, Option(metavar="M", help="A tile's side in metres; repeatable.")
-    ] = None,
+    tile_size: Annotated[list[float] | None, Option(metavar="M", help="A tile's side in metres; repeatable.")] = None,
     output: Annotated[list[Path] | None, Option(help="A .csv, .geojson or .png file; repeatable.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -217,9 +199,7 @@ def locate(
     )
     for write in writers:
         write(locations, map)
-    _print_json([asdict(location) for location in locations]) if as_json else outputs.print_locations(
-        locations
-    )
+    _print_json([asdict(location) for location in locations]) if as_json else outputs.print_locations(locations)
 
 
 @app.command("list")
@@ -233,9 +213,7 @@ def list_plugins(
 
     if method:
         cls = registry.method_class(method)
-        paper, quick = (
-            cls.recipe_class().parse(cls.preset_options(name)).model_dump() for name in ("paper", "quick")
-        )
+        paper, quick = (cls.recipe_class().parse(cls.preset_options(name)).model_dump() for name in ("paper", "quick"))
         rows = [[key, json.dumps(paper[key]), json.dumps(quick[key])] for key in paper]
         print_table(method, ["Option", "paper", "quick"], rows)
         return
@@ -262,18 +240,14 @@ def check(
     if as_json:
         _print_json(found)
     else:
-        rows = [
-            [t["task"], t["subset"] or "", f"{t['queries']:,}", f"{t['gallery']:,}"] for t in found["tasks"]
-        ]
+        rows = [[t["task"], t["subset"] or "", f"{t['queries']:,}", f"{t['gallery']:,}"] for t in found["tasks"]]
         print_table(f"{found['train']:,} training samples", ["Task", "Subset", "Queries", "Gallery"], rows)
         print(
             *(f"- {problem}" for problem in found["problems"]) if found["problems"] else ["No problems."],
             sep="\n",
         )
     if not found["usable"]:
-        raise UsageError(
-            "The dataset cannot be benchmarked until its unreadable or invalid entries are mended."
-        )
+        raise UsageError("The dataset cannot be benchmarked until its unreadable or invalid entries are mended.")
 
 
 @cache_app.command()

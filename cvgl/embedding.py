@@ -67,9 +67,7 @@ def model_key(model: "RetrievalMethod") -> str:
         weights.update(name.encode())
         weights.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
     code = (type(model).__module__, type(model).__qualname__, __version__)
-    return digest(
-        weights.hexdigest(), code, model.recipe.model_dump(), model.active_precision, model.device.type
-    )
+    return digest(weights.hexdigest(), code, model.recipe.model_dump(), model.active_precision, model.device.type)
 
 
 class FileEmbedder:
@@ -110,9 +108,7 @@ class FileEmbedder:
         return np.frombuffer(b"".join(self.vectors[key] for key in keys), np.float32).reshape(len(keys), -1)
 
 
-def _loader(
-    model: "RetrievalMethod", perturbation: Perturbation | None = None
-) -> Callable[[ImageSource], np.ndarray]:
+def _loader(model: "RetrievalMethod", perturbation: Perturbation | None = None) -> Callable[[ImageSource], np.ndarray]:
     size_px, resampling = model.recipe.image_size, model.recipe.resampling
     if perturbation is None:
         return lambda source: load_square(source, size_px, resampling)

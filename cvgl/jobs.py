@@ -33,12 +33,8 @@ class Job(Options):
     seed: int = Field(0, ge=0, lt=2**32)
 
     def __str__(self) -> str:
-        extras = (
-            self.model_dump(exclude_defaults=True, exclude={"method", "dataset", "options"}) | self.options
-        )
-        return " ".join(
-            [f"{self.method} on {self.dataset}", *(f"{key}={value}" for key, value in extras.items())]
-        )
+        extras = self.model_dump(exclude_defaults=True, exclude={"method", "dataset", "options"}) | self.options
+        return " ".join([f"{self.method} on {self.dataset}", *(f"{key}={value}" for key, value in extras.items())])
 
 
 @dataclass(frozen=True)
@@ -97,6 +93,4 @@ def resolve(job: Job) -> Plan:
     dataset_options = {key: value for key, value in job.options.items() if key in dataset_keys}
     dataset.Options.parse(dataset_options)
     perturbation = Perturbation.parse(job.perturb) if job.perturb else None
-    return Plan(
-        job, name, method, preset, recipe, changes, dataset, dataset_options, perturbation, source, card
-    )
+    return Plan(job, name, method, preset, recipe, changes, dataset, dataset_options, perturbation, source, card)

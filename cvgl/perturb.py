@@ -69,9 +69,7 @@ class Perturbation:
             amount = math.nan
         kind = KINDS[name]
         if not kind.least <= amount <= kind.most:
-            raise UsageError(
-                f"Write {name}:AMOUNT, with an amount from {kind.least} to {kind.most}; got '{text}'."
-            )
+            raise UsageError(f"Write {name}:AMOUNT, with an amount from {kind.least} to {kind.most}; got '{text}'.")
         return cls(name, amount)
 
     def __call__(self, rgb: np.ndarray) -> np.ndarray:
@@ -83,6 +81,4 @@ class Perturbation:
 
 def for_view(perturbation: Perturbation | None, view: str) -> Perturbation | None:
     """A perturbation degrades either the `satellite` view, maps included, or all the others."""
-    return (
-        perturbation if perturbation and KINDS[perturbation.name].overhead == (view == "satellite") else None
-    )
+    return perturbation if perturbation and KINDS[perturbation.name].overhead == (view == "satellite") else None

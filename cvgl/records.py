@@ -111,9 +111,7 @@ def run_folder(run: StrPath) -> Path:
 def read_record(run: StrPath) -> Record:
     path = run_folder(run) / RECORD_FILE
     if not path.is_file():
-        raise UsageError(
-            f"{run} is not a run: it has no {RECORD_FILE}. Give one of the folders inside runs/."
-        )
+        raise UsageError(f"{run} is not a run: it has no {RECORD_FILE}. Give one of the folders inside runs/.")
     try:
         contents = json.loads(path.read_bytes())
         newer = contents["schema_version"] > SCHEMA_VERSION

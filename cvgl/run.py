@@ -61,8 +61,7 @@ class Run:
             recipe=plan.recipe.model_dump(mode="json"),
             changes=plan.changes,
             trained_on=earlier + own * plan.trains,
-            train_complete=(plan.card.train_complete if plan.card else True)
-            and not (plan.trains and data.gaps),
+            train_complete=(plan.card.train_complete if plan.card else True) and not (plan.trains and data.gaps),
             seed=plan.card.seed if plan.card and job.checkpoint else job.seed,
         )
         self.source_weights = file_digests([str(plan.source)])[0] if plan.source else None
@@ -163,9 +162,7 @@ class Run:
             table = training_pairs(table, model.recipe.image_size, scratch / "tiles")
         if model.supervision == "unsupervised":
             table = table.drop(columns=["place", "lat", "lon", "x_m", "y_m"], errors="ignore")
-        say(
-            f"Training {self.plan.method_name} on {self.card.trained_on[-1]} ({len(table):,} images) in {self.folder}"
-        )
+        say(f"Training {self.plan.method_name} on {self.card.trained_on[-1]} ({len(table):,} images) in {self.folder}")
         return fit(
             model,
             table,

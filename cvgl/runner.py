@@ -51,14 +51,10 @@ def run_plan(plan: Plan, out: Path, wandb: bool = False) -> list[tuple[Path, Res
     data = dataset.load()
     if data.errors:
         problems = listing(data.errors, separator="\n")
-        raise UsageError(
-            f"{dataset.name} cannot be used as it is (`cvgl data check` lists everything):\n{problems}"
-        )
+        raise UsageError(f"{dataset.name} cannot be used as it is (`cvgl data check` lists everything):\n{problems}")
     tasks = [task for task in data.tasks if task.split == plan.job.split]
     if not tasks:
-        raise UsageError(
-            f"{dataset.root} has no {plan.job.split} queries to score. {listing(data.gaps, 3, '; ')}"
-        )
+        raise UsageError(f"{dataset.root} has no {plan.job.split} queries to score. {listing(data.gaps, 3, '; ')}")
     if plan.trains and data.train.empty:
         raise UsageError(
             f"{dataset.root} has no training samples. Train on another dataset, then test here with --checkpoint."

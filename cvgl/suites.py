@@ -51,9 +51,7 @@ def load_suite(name: str, overrides: dict[str, Any]) -> list[Step]:
         if (size := sum(math.prod(map(len, axes.values())) for axes in grids)) > MAX_JOBS:
             raise UsageError(f"it has {size:,} jobs, over the limit of {MAX_JOBS:,}. Split it.")
         points = [
-            dict(zip(axes, values, strict=True))
-            for axes in grids
-            for values in itertools.product(*axes.values())
+            dict(zip(axes, values, strict=True)) for axes in grids for values in itertools.product(*axes.values())
         ]
         steps = list({step.model_dump_json(): step for step in map(_step, points)}.values())
         for job in (job for step in steps for job in (step.after, step.job) if job):
@@ -78,34 +76,26 @@ def _axes(
             if not axes[key]:
                 raise UsageError(f"`{key}` lists no values.")
             if key in ("root", "checkpoint", "init") and layer is not overrides:
-                axes[key] = [
-                    item and home / Path(str(item).replace("\\", "/")).expanduser() for item in axes[key]
-                ]
+                axes[key] = [item and home / Path(str(item).replace("\\", "/")).expanduser() for item in axes[key]]
     return axes
 
 
 def _step(point: dict[str, Any]) -> Step:
     options = {key.removeprefix("set."): point.pop(key) for key in list(point) if key.startswith("set.")}
     sources = {
-        role: point.pop(key)
-        for role, key in (("checkpoint", "train_on"), ("init", "pretrain_on"))
-        if key in point
+        role: point.pop(key) for role, key in (("checkpoint", "train_on"), ("init", "pretrain_on")) if key in point
     }
     job = Job.parse(point | {"options": options})
     for role, dataset in sources.items():
         if dataset:
             method_keys = resolve(job).method.recipe_class().model_fields
             own = {"dataset": dataset, "root": None, "protocol": "full", "perturb": None}
-            after = job.model_copy(
-                update=own | {"options": {k: v for k, v in options.items() if k in method_keys}}
-            )
+            after = job.model_copy(update=own | {"options": {k: v for k, v in options.items() if k in method_keys}})
             return Step(job=job, after=after, role=role)
     return Step(job=job)
 
 
-def run_suite(
-    steps: list[Step], out: Path, wandb: bool = False
-) -> tuple[list[tuple[Path, Result]], list[str]]:
+def run_suite(steps: list[Step], out: Path, wandb: bool = False) -> tuple[list[tuple[Path, Result]], list[str]]:
     """The results, and a line for each job that failed."""
     results, failures = [], []
     for number, step in enumerate(steps, 1):

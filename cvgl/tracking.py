@@ -24,17 +24,13 @@ def session(folder: Path, card: Card, wanted: bool) -> Iterator[list[Logger]]:
     if not wanted:
         yield []
         return
-    logger = WandbLogger(
-        folder.name, folder, project=os.environ.get("WANDB_PROJECT", "cvgl"), config=card.model_dump()
-    )
+    logger = WandbLogger(folder.name, folder, project=os.environ.get("WANDB_PROJECT", "cvgl"), config=card.model_dump())
     with logger.experiment:
         yield [logger]
 
 
 def log_results(loggers: Sequence[Logger], results: Sequence[Result]) -> None:
-    rows = [
-        [r.dataset, r.label, r.protocol, name, value] for r in results for name, value in r.metrics.items()
-    ]
+    rows = [[r.dataset, r.label, r.protocol, name, value] for r in results for name, value in r.metrics.items()]
     for logger in loggers:
         if isinstance(logger, WandbLogger):
             logger.log_table("results", ["dataset", "task", "protocol", "metric", "value"], rows)

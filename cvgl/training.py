@@ -101,9 +101,7 @@ class KeepBest(Callback):
         error = self.validate()
         self.model.record(validation_error=error)
         if error <= self.best["error"]:
-            frozen = {
-                name for name, parameter in self.model.named_parameters() if not parameter.requires_grad
-            }
+            frozen = {name for name, parameter in self.model.named_parameters() if not parameter.requires_grad}
             state = self.model.state_dict().items()
             self.best = {
                 "error": error,

@@ -73,9 +73,7 @@ def restore(cls: type[Method], recipe: Options, path: Path) -> Method:
         faults = [listing((line.strip() for line in str(error).splitlines()[1:]), 2, " ")]
     else:
         faults = [
-            f"{kind}: {listing(keys)}"
-            for kind, keys in (("missing", missing), ("unmatched", unexpected))
-            if keys
+            f"{kind}: {listing(keys)}" for kind, keys in (("missing", missing), ("unmatched", unexpected)) if keys
         ]
     if faults:
         raise UsageError(
@@ -101,9 +99,7 @@ def _read_torch_file(path: Path) -> dict[str, Tensor]:
     try:
         state = torch.load(path, "cpu", weights_only=True)
     except Exception as error:  # refused pickles and damaged archives fail in many ways
-        raise UsageError(
-            f"{path} is damaged or holds more than tensors; cvgl never runs pickled code."
-        ) from error
+        raise UsageError(f"{path} is damaged or holds more than tensors; cvgl never runs pickled code.") from error
     if not isinstance(state, dict) or not all(isinstance(value, Tensor) for value in state.values()):
         raise UsageError(f"{path} is not a plain state_dict of tensors.")
     return state

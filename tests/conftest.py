@@ -56,8 +56,6 @@ def cli(monkeypatch, capsys):
             main()
         out, err = capsys.readouterr()
         assert (stop.value.code or 0) == status, err
-        return SimpleNamespace(
-            out=out, err=err, json=json.loads(out) if out and "--json" in arguments else None
-        )
+        return SimpleNamespace(out=out, err=err, json=json.loads(out) if out and "--json" in arguments else None)
 
     return run

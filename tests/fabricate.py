@@ -31,11 +31,7 @@ def tiny(method, **changes):
 
 
 def assignments(options):
-    return [
-        part
-        for key, value in options.items()
-        for part in ("--set", f"{key}={json.dumps(value, default=str)}")
-    ]
+    return [part for key, value in options.items() for part in ("--set", f"{key}={json.dumps(value, default=str)}")]
 
 
 def write_image(path, place, view=None):
@@ -88,9 +84,7 @@ def sues200(root, raw=True):
             for folder in drones:
                 for n in range(2):
                     write_image(root / folder / f"{n}.jpg", place, height + n)
-            for folder in (
-                [f"satellite-view/{name}"] if raw else [f"{home}satellite/{name}" for home in homes]
-            ):
+            for folder in [f"satellite-view/{name}"] if raw else [f"{home}satellite/{name}" for home in homes]:
                 write_image(root / folder / "0.png", place)
     return root
 
@@ -143,9 +137,7 @@ def traverse(root, stops=6, baseline_m=None, seed=0):
     return root
 
 
-def lusnar_tree(
-    root, stops=None, downloaded=False, notes=None, top_first=True, pose_file=lusnar.LuSNAR.pose_file
-):
+def lusnar_tree(root, stops=None, downloaded=False, notes=None, top_first=True, pose_file=lusnar.LuSNAR.pose_file):
     """`stops` maps a scene's number to its count of four-view stops. Maps are 42 m wide, from 25 m up."""
     for scene, count in (stops or {1: 1, 7: 1, 8: 2}).items():
         rng, name = np.random.default_rng(100 + scene), f"Moon_{scene}"
@@ -155,9 +147,7 @@ def lusnar_tree(
         for folder in (images, depths, home / "sat_images", tables):
             folder.mkdir(parents=True, exist_ok=True)
         orbit_m, nadir = np.array([0.0, 0.0, -25.0]), Rotation.from_euler("z", 90, degrees=True).as_matrix()
-        points_m, _ = moon.terrain.trace(
-            orbit_m, nadir, centred_intrinsics(504, 504, 80), np.arange(0.01, 34, 0.06)
-        )
+        points_m, _ = moon.terrain.trace(orbit_m, nadir, centred_intrinsics(504, 504, 80), np.arange(0.01, 34, 0.06))
         seen = moon.terrain.sample(moon.from_orbit, points_m[..., 0], points_m[..., 1])
         Image.fromarray(develop(cv2.resize(seen, (252, 252), interpolation=cv2.INTER_AREA), rng)).save(
             home / "sat_images/1.png"

@@ -37,9 +37,7 @@ def test_sues200_gives_the_papers_table_with_one_model_per_height(cli, tmp_path)
     assert [(r["task"], r["subset"]) for r in results] == [
         (t, f"{h}m") for t in ("d2s", "s2d") for h in (150, 200, 250, 300)
     ]
-    assert all(
-        read_record(r["run"]).trained_on == [f"sues200/{r['subset']}"] and not r["complete"] for r in results
-    )
+    assert all(read_record(r["run"]).trained_on == [f"sues200/{r['subset']}"] and not r["complete"] for r in results)
     assert len(list(Path("runs").glob("*/model.safetensors"))) == 4 and "SDM@1" not in results[0]["metrics"]
 
     table = cli(*command, **tiny("mfaf", max_steps=1, joint_training=True)).out
@@ -61,8 +59,7 @@ def test_bench_scores_what_embed_and_score_give(town):
     for protocol in ("full", "no-distractors"):
         result = cvgl.bench("zeroshot", "custom", root=town, protocol=protocol, **tiny("zeroshot"))[0]
         vectors = [
-            cvgl.load_model(result["run"]).embed([town / path for path in side.path])
-            for side in (drones, tiles)
+            cvgl.load_model(result["run"]).embed([town / path for path in side.path]) for side in (drones, tiles)
         ]
         lonlat = [side[["lon", "lat"]] for side in (drones, tiles)]
         assert result["metrics"] == pytest.approx(
@@ -88,9 +85,7 @@ def test_a_changed_recipe_seed_or_dataset_never_reuses_a_result(town, tmp_path):
     root = shutil.copytree(town, tmp_path / "copy")
 
     def bench(**changes):
-        result = cvgl.bench("sample4geo", "custom", root=root, **tiny("sample4geo", max_steps=1, **changes))[
-            0
-        ]
+        result = cvgl.bench("sample4geo", "custom", root=root, **tiny("sample4geo", max_steps=1, **changes))[0]
         return result["run"], result["data_fingerprint"]
 
     seen = [bench(), bench(lr=2e-3), bench(seed=1)]
@@ -170,7 +165,8 @@ def test_light_commands_import_nothing_heavy(arguments):
 def test_a_suite_outlives_a_failure_and_resumes(cli, town, tmp_path, monkeypatch):
     shutil.copytree(town, tmp_path / "study/town")
     options = json.dumps(tiny("sample4geo", batch_size=[99, 4], lr="LR")).replace('"LR"', "1e-4")
-    text = f"\ufeffruns:\r\n  - method: sample4geo\r\n    dataset: custom\r\n    root: .\\town\r\n    seed: [0, 1]\r\n    set: {options}\r\n"
+    lines = ["dataset: custom", "root: .\\town", "seed: [0, 1]", f"set: {options}"]
+    text = "\ufeffruns:\r\n  - method: sample4geo\r\n" + "".join(f"    {line}\r\n" for line in lines)
     (tmp_path / "study/suite.yaml").write_bytes(text.encode())
     command = ["bench", "--suite", "study/suite.yaml"]
     assert len(cli(*command, "--dry-run").out.splitlines()) == 4 and not Path("runs").exists()
@@ -199,7 +195,7 @@ def test_a_suite_trains_on_one_dataset_to_test_on_another(cli, town, tmp_path):
     ("text", "cause"),
     [
         (
-            f"runs: [{{method: mfaf, dataset: custom, seed: {list(range(999))}, set: {{epochs: {list(range(1, 999))}}}}}]",
+            f"runs: [{{method: mfaf, seed: {list(range(999))}, set: {{epochs: {list(range(1, 999))}}}}}]",
             "over the limit",
         ),
         ("runs: [{method: mfaf, dataset: custom, seeds: [1]}]", "Did you mean 'seed'"),

@@ -76,10 +76,7 @@ def test_sues200_reads_the_same_raw_and_split(cli, tmp_path):
 def test_sues200_with_mixed_heights_is_refused(cli, tmp_path):
     root = fabricate.sues200(tmp_path / "split", raw=False)
     fabricate.write_image(root / "Testing/150/query_drone/0008/300/0.jpg", 8, 0)
-    assert (
-        "mixes heights"
-        in cli("bench", "--method", "zeroshot", "--dataset", "sues200", "--root", root, status=2).err
-    )
+    assert "mixes heights" in cli("bench", "--method", "zeroshot", "--dataset", "sues200", "--root", root, status=2).err
 
 
 def test_denseuav_assembles_both_directions_with_longitude_first(cli, tmp_path):
@@ -100,9 +97,7 @@ RESAVED_CSV = RESAVED | {
     "semicolons": lambda text: text.replace(",", ";"),
     "decimal commas": lambda text: text.replace(",", ";").replace(";45.", ";45,").replace(";7.5", ";7,5"),
     "tabs": lambda text: text.replace(",", "\t"),
-    "header case": lambda text: text.replace("path,view,split", "Path, VIEW ,Split").replace(
-        "drone,", "Drone,"
-    ),
+    "header case": lambda text: text.replace("path,view,split", "Path, VIEW ,Split").replace("drone,", "Drone,"),
 }
 
 
@@ -152,9 +147,7 @@ def test_check_lists_every_problem_in_one_pass(cli, town, tmp_path):
     (root / "tiles/2.png").write_text("no image")
     (root / "drone/19/0.png").unlink()
     shutil.copy(root / "drone/0/0.png", root / "drone/20/1.png")
-    problems = cli("data", "check", "--dataset", "custom", "--root", root, "--json", status=2).json[
-        "problems"
-    ]
+    problems = cli("data", "check", "--dataset", "custom", "--root", root, "--json", status=2).json["problems"]
     assert len(problems) == 4
     for name in ("18/0.png", "tiles/2.png", "19/0.png", "20/1.png = "):
         assert any(name in problem for problem in problems)

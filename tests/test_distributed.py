@@ -54,9 +54,7 @@ def test_torchrun_trains_every_method_to_one_model(town, traverse, cold_cache):
         "--local-addr=127.0.0.1",
         "--nproc-per-node=2",
     ]
-    subprocess.run(
-        [*launcher, "script.py", json.dumps(jobs)], check=True, env=os.environ | ON_CPU, timeout=300
-    )
+    subprocess.run([*launcher, "script.py", json.dumps(jobs)], check=True, env=os.environ | ON_CPU, timeout=300)
     for name in ("MFAF", "UniABG", "WARG"):
         torch.testing.assert_close(*(torch.load(f"{name}-{rank}.pt") for rank in (0, 1)), atol=0, rtol=0)
 
@@ -65,16 +63,12 @@ def test_torchrun_trains_every_method_to_one_model(town, traverse, cold_cache):
     os.environ["CVGL_CACHE"] += "-alone"
     for job, results in zip(jobs[:3], together, strict=False):
         checkpoint = Path(results[0]["run"]) / "model.safetensors"
-        alone = cvgl.bench(
-            job["method"], job["dataset"], root=job["root"], checkpoint=checkpoint, out="alone"
-        )
+        alone = cvgl.bench(job["method"], job["dataset"], root=job["root"], checkpoint=checkpoint, out="alone")
         for one, two in zip(alone, results, strict=True):
             assert one["metrics"] == pytest.approx(two["metrics"])
 
     # Gathered features give the gradient of the whole batch, not of two halves.
-    one, two = (
-        cvgl.load_model(run[0]["run"], "cpu") for run in (cvgl.bench(**jobs[3], out="alone"), together[3])
-    )
+    one, two = (cvgl.load_model(run[0]["run"], "cpu") for run in (cvgl.bench(**jobs[3], out="alone"), together[3]))
     torch.testing.assert_close(one.state_dict(), two.state_dict(), atol=1e-5, rtol=1e-3)
 
 

@@ -33,12 +33,8 @@ def computed(model, paths, perturbation=None):
 
 def test_embed_takes_paths_images_and_arrays_and_equals_a_plain_loop(model, paths):
     model.precision, image = "fp32", Image.open(paths[0])
-    pixels = (
-        torch.tensor(np.array(image.resize((64, 64), Image.Resampling.BICUBIC))).permute(2, 0, 1)[None] / 255
-    )
-    expected = torch.nn.functional.normalize(
-        model.backbone.net((pixels - model.backbone.mean) / model.backbone.std)
-    )
+    pixels = torch.tensor(np.array(image.resize((64, 64), Image.Resampling.BICUBIC))).permute(2, 0, 1)[None] / 255
+    expected = torch.nn.functional.normalize(model.backbone.net((pixels - model.backbone.mean) / model.backbone.std))
     model.train()
     vectors = model.embed([paths[0], image, np.array(image), paths[1], paths[0]])
     np.testing.assert_allclose(vectors[[0, 1, 2, 4]], expected.detach().expand(4, -1), atol=1e-5)

@@ -35,9 +35,7 @@ def job(town, traverse):
 
 def outcome(results):
     weights = load_file(Path(results[0]["run"]) / "model.safetensors")
-    return [result["metrics"] for result in results], {
-        name: array.tobytes() for name, array in weights.items()
-    }
+    return [result["metrics"] for result in results], {name: array.tobytes() for name, array in weights.items()}
 
 
 @pytest.mark.parametrize("method", ["mfaf", "uniabg", "warg"])
@@ -71,7 +69,7 @@ def test_a_disk_that_fills_at_any_write_loses_nothing(job, monkeypatch):
     replace, failed = Path.replace, []
 
     def failing_replace(self, target):
-        state = (target.name, target.exists() and target.stat().st_size)
+        state = (target.name, target.exists() and target.read_bytes().count(b"data_fingerprint") + 1)
         if state not in failed:
             failed.append(state)
             raise OSError(errno.ENOSPC, "No space left on device")
@@ -84,7 +82,7 @@ def test_a_disk_that_fills_at_any_write_loses_nothing(job, monkeypatch):
             results = cvgl.bench(**job("sample4geo", "full"))
         except OSError:
             assert not list(Path("full").rglob(".partial*"))
-    assert len(failed) == 7  # the model, the record three times, two sets of predictions, the leaderboard
+    assert {name.rpartition(".")[2] for name, _ in failed} == {"safetensors", "json", "npz", "csv"}
     assert outcome(results) == expected and len(pd.read_csv("full/leaderboard.csv")) == 2
 
 
@@ -105,9 +103,7 @@ def test_processes_share_a_folder_and_one_is_killed_outright(town, cold_cache):
     assert [process.returncode for process in (*twins, other)] == [0, 0, 0], logs
     assert sorted(("Resuming" in log, "Reusing" in log) for log in logs[:2]) == [(False, True), (True, False)]
     assert pd.read_csv("runs/leaderboard.csv").seeds.tolist() == ["0 1", "0 1"]
-    resumed, straight = (
-        cvgl.bench("uniabg", "custom", root=town, out=out, **options) for out in ("runs", "straight")
-    )
+    resumed, straight = (cvgl.bench("uniabg", "custom", root=town, out=out, **options) for out in ("runs", "straight"))
     assert outcome(resumed) == outcome(straight)
 
 

@@ -13,26 +13,20 @@ from cvgl.metrics.summary import position_outcomes, summarize
 
 EXPECTED = json.loads((GOLDENS / "retrieval/expected.json").read_text())
 PROTOCOL_KEYS = {"full": "official", "no-distractors": "distractors_removed"}
-LABELLED = [
-    (case, protocol) for case in EXPECTED for protocol, key in PROTOCOL_KEYS.items() if key in EXPECTED[case]
-]
+LABELLED = [(case, protocol) for case in EXPECTED for protocol, key in PROTOCOL_KEYS.items() if key in EXPECTED[case]]
 
 
 def sides(case):
     arrays = np.load(GOLDENS / f"retrieval/{case}.npz")
     for name in ("query", "gallery"):
         features = arrays[f"{name}_features"]
-        yield Side(
-            features, arrays.get(f"{name}_labels", np.zeros(len(features), int)), arrays.get(f"{name}_lonlat")
-        )
+        yield Side(features, arrays.get(f"{name}_labels", np.zeros(len(features), int)), arrays.get(f"{name}_lonlat"))
 
 
 @pytest.mark.parametrize(("case", "protocol"), LABELLED)
 def test_score_reproduces_the_official_evaluators(cli, case, protocol):
     expected = EXPECTED[case][PROTOCOL_KEYS[protocol]]
-    metrics = cli("score", GOLDENS / f"retrieval/{case}.npz", "--protocol", protocol, "--json").json[
-        "metrics"
-    ]
+    metrics = cli("score", GOLDENS / f"retrieval/{case}.npz", "--protocol", protocol, "--json").json["metrics"]
     wanted = {f"R@{k}": expected["recall"][str(k)] for k in (1, 5, 10)}
     wanted |= {"R@1%": expected["recall_top1pct"], "AP": expected["ap"]}
     assert {name: metrics[name] / 100 for name in wanted} == pytest.approx(wanted, abs=1e-9)
@@ -84,9 +78,7 @@ def test_metrics_ignore_gallery_order_chunking_and_length(monkeypatch, seed):
     for name, value in {"PRODUCT_SCORES": 1, "MIN_PRODUCT_ROWS": 7, "BLOCK_SCORES": 233 * (seed + 1)}.items():
         monkeypatch.setattr(ranking, name, value)
     assert (
-        cvgl.score(
-            queries, (gallery * lengths)[order], labels[0], labels[1][order], lonlat[0], lonlat[1][order]
-        )
+        cvgl.score(queries, (gallery * lengths)[order], labels[0], labels[1][order], lonlat[0], lonlat[1][order])
         == expected
     )
 

@@ -42,9 +42,7 @@ def test_training_learns(town, method):
         "milestones": None,
         "augmentation": "none",
     }
-    options = tiny(
-        method, **quick, batch_size=6, image_size=32 if method in ("sample4geo", "dac", "uniabg") else 64
-    )
+    options = tiny(method, **quick, batch_size=6, image_size=32 if method in ("sample4geo", "dac", "uniabg") else 64)
     if method == "uniabg":
         options |= {"restart": False, "batch_size": 4}
     data, scores = Custom(town).load(), []
@@ -58,9 +56,7 @@ def test_training_learns(town, method):
     assert scores[1] > scores[0] + 15, scores
 
 
-@pytest.mark.parametrize(
-    "backbone", ["test_convnext", "test_vit", "test_efficientnet", "swin_tiny_patch4_window7_224"]
-)
+@pytest.mark.parametrize("backbone", ["test_convnext", "test_vit", "test_efficientnet", "swin_tiny_patch4_window7_224"])
 def test_any_backbone_stands_behind_mfaf(backbone):
     model = MFAF(backbone=backbone, pretrained=False, image_size=64)
     vectors = model(torch.rand(2, 3, 64, 64))
@@ -80,9 +76,7 @@ def test_each_mfaf_ablation_is_another_network():
     outputs = set()
     for options in variants:
         torch.manual_seed(0)
-        outputs.add(
-            MFAF(**tiny("mfaf"), **options)(torch.linspace(0, 1, 3 * 64 * 64).view(1, 3, 64, 64)).sum().item()
-        )
+        outputs.add(MFAF(**tiny("mfaf"), **options)(torch.linspace(0, 1, 3 * 64 * 64).view(1, 3, 64, 64)).sum().item())
     assert len(outputs) == len(variants)
 
 
@@ -92,12 +86,8 @@ def test_mfaf_branches_follow_their_equations():
     pooled = [F.avg_pool2d(x, k, 1, k // 2) * low.weight[:, n, None, None] for n, k in enumerate((3, 5, 7))]
     torch.testing.assert_close(low(x), sum(pooled))
     windows = F.unfold(x.view(64, 1, 9, 9), 3, padding=1)
-    edges = torch.stack(
-        [(torch.tensor(k).float().flatten() @ windows).abs().view_as(x) for k in SOBEL_KERNELS]
-    )
-    torch.testing.assert_close(
-        high(x), high.gate(torch.cat(list(edges), 1).mean((2, 3), keepdim=True)) * edges.mean(0)
-    )
+    edges = torch.stack([(torch.tensor(k).float().flatten() @ windows).abs().view_as(x) for k in SOBEL_KERNELS])
+    torch.testing.assert_close(high(x), high.gate(torch.cat(list(edges), 1).mean((2, 3), keepdim=True)) * edges.mean(0))
 
 
 def test_axis_gates_equal_gating_the_whole_map():
@@ -143,9 +133,7 @@ def test_samplers_at_university1652s_size(once_per_place, steps):
 
 def test_the_papers_schedules():
     mfaf, sample4geo = (cvgl.create_model(name, **tiny(name)) for name in ("mfaf", "sample4geo"))
-    assert [mfaf.lr_factor(87 * epoch, 17_400) for epoch in (0, 79, 80, 120)] == pytest.approx(
-        [1, 1, 0.1, 0.01]
-    )
+    assert [mfaf.lr_factor(87 * epoch, 17_400) for epoch in (0, 79, 80, 120)] == pytest.approx([1, 1, 0.1, 0.01])
     assert [sample4geo.lr_factor(step, 1000) for step in (49, 100, 550)] == pytest.approx([0.5, 1, 0.5])
     assert [group["peak_lr"] for group in mfaf.configure_optimizers().param_groups] == [0.003, 0.01]
 

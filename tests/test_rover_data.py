@@ -21,9 +21,7 @@ from cvgl.rover import centred_intrinsics
 
 def untrained_error_m(dataset, root, **options):
     """bev-ncc has nothing to learn, so it finds the camera only if all the geometry is right."""
-    results = cvgl.bench(
-        "bev-ncc", dataset, root=root, search_radius=12.5, grid_size=128, image_size=128, **options
-    )
+    results = cvgl.bench("bev-ncc", dataset, root=root, search_radius=12.5, grid_size=128, image_size=128, **options)
     return results[0]["metrics"]["median_m"]
 
 
@@ -31,9 +29,7 @@ def test_the_real_annotations_give_the_official_frames_and_prior(real_data):
     data = lusnar.LuSNAR(real_data / "lusnar-annotations").load()
     test, val = (task.queries for task in data.tasks)
     assert (len(data.train), len(val), len(test)) == (10_020, 1_625, 1_350)
-    assert np.hypot(test.prior_x_m - test.x_m, test.prior_y_m - test.y_m).mean() == pytest.approx(
-        38.95, abs=0.005
-    )
+    assert np.hypot(test.prior_x_m - test.x_m, test.prior_y_m - test.y_m).mean() == pytest.approx(38.95, abs=0.005)
 
 
 @pytest.mark.parametrize("golden", json.loads((GOLDENS / "warg/geometry.json").read_text()))
@@ -46,9 +42,7 @@ def test_geometry_golden(real_data, tmp_path, golden):
     ):
         (scene / path).parent.mkdir(parents=True)
         Image.new("F" if path.endswith("pfm") else "L", (1024, 1024), 5).save(scene / path)
-    data = lusnar.LuSNAR(
-        scene.parent, annotations=real_data / "lusnar-annotations", depth_rows="top-first"
-    ).load()
+    data = lusnar.LuSNAR(scene.parent, annotations=real_data / "lusnar-annotations", depth_rows="top-first").load()
     (row,) = pd.concat([data.train, *(task.queries for task in data.tasks)]).itertuples()
     frame = row.frame()
     position_m = np.array([row.x_m, row.y_m, frame.prior_m[2]])
@@ -70,18 +64,13 @@ def test_lusnar_in_both_layouts_and_depth_orders(tmp_path, downloaded, top_first
     root = fabricate.lusnar_tree(tmp_path / "sets/raw_data", {8: 2}, downloaded, notes, top_first)
     options = {"annotations": notes} if notes else {}
     assert untrained_error_m("lusnar", root, **options) < 0.17
-    assert (
-        untrained_error_m("lusnar", root, depth_rows="bottom-first" if top_first else "top-first", **options)
-        > 2
-    )
+    assert untrained_error_m("lusnar", root, depth_rows="bottom-first" if top_first else "top-first", **options) > 2
 
 
 def test_south_is_for_testing_only(cli, tmp_path):
     root = fabricate.lusnar_tree(tmp_path / "south", {10: 1}, pose_file="left_camera_poses.txt")
     assert untrained_error_m("south", root) < 0.17
-    assert (
-        "--checkpoint" in cli("bench", "--method", "warg", "--dataset", "south", "--root", root, status=2).err
-    )
+    assert "--checkpoint" in cli("bench", "--method", "warg", "--dataset", "south", "--root", root, status=2).err
 
 
 def test_frames_without_images_are_named_and_mark_the_result(tmp_path):
@@ -110,9 +99,7 @@ def test_a_resaved_frames_file_reads_the_same(traverse, tmp_path):
         root / "frames.csv", sep=";", decimal=",", index=False, encoding="utf-8-sig", lineterminator="\r\n"
     )
     columns = ["x_m", "y_m", "prior_x_m", "prior_y_m", "geometry"]
-    pd.testing.assert_frame_equal(
-        *(YuTu2(folder).load().tasks[0].queries[columns] for folder in (root, traverse))
-    )
+    pd.testing.assert_frame_equal(*(YuTu2(folder).load().tasks[0].queries[columns] for folder in (root, traverse)))
 
 
 @pytest.mark.parametrize(
@@ -136,10 +123,7 @@ def test_the_true_position_cannot_reach_the_model(traverse, tmp_path, monkeypatc
 
     def spy(self, frames, map):
         given[-1].append(
-            [
-                {name: np.asarray(value).tobytes() for name, value in vars(item).items()}
-                for item in (*frames, map)
-            ]
+            [{name: np.asarray(value).tobytes() for name, value in vars(item).items()} for item in (*frames, map)]
         )
         return localize(self, frames, map)
 
@@ -177,9 +161,7 @@ def test_map_projections_round_trip(seed):
         Map.orthophoto(image, 0.7, rng.normal(0, 30, 2)),
         Map.perspective(image, centred_intrinsics(80, 60, 80), tilt, (3, 4, -100)),
     ):
-        np.testing.assert_allclose(
-            map.to_ground(map.to_pixels(points_m), points_m[0, 2]), points_m[:, :2], atol=1e-8
-        )
+        np.testing.assert_allclose(map.to_ground(map.to_pixels(points_m), points_m[0, 2]), points_m[:, :2], atol=1e-8)
 
 
 @pytest.mark.parametrize(

@@ -89,9 +89,7 @@ def test_graph_filtering_equals_a_plain_loop(tau):
         for j in common if cluster >= 0 and len(common) / 2 > (tau or 0) else ():
             tally = votes.setdefault(cluster, {})
             tally[j] = tally.get(j, 0) + a[i, j] * (p[i, j] if tau is None else len(common) / 2)
-    expected = torch.tensor(
-        [max(votes[c], key=votes[c].get) if c in votes else -1 for c in clusters.tolist()]
-    )
+    expected = torch.tensor([max(votes[c], key=votes[c].get) if c in votes else -1 for c in clusters.tolist()])
     chosen, confidence = filtered_pairs(drones, pseudo, tiles, clusters, 2, tau)
     assert torch.equal(chosen, expected) and 0 < (chosen < 0).sum() < 60
     torch.testing.assert_close(confidence[chosen >= 0], (a * p)[range(60), chosen][chosen >= 0])
@@ -100,18 +98,14 @@ def test_graph_filtering_equals_a_plain_loop(tau):
 def test_pairs_do_not_depend_on_ids_names_or_order(town, tmp_path):
     table, rng = Custom(town).load().train, np.random.default_rng(0)
     disguised = table.sample(frac=1, random_state=1).assign(place=rng.permutation(table.place))
-    disguised["path"] = [
-        str(shutil.copy(path, tmp_path / f"{rng.integers(10**9)}.png")) for path in disguised.path
-    ]
+    disguised["path"] = [str(shutil.copy(path, tmp_path / f"{rng.integers(10**9)}.png")) for path in disguised.path]
     pairs = []
     for samples in (table, disguised):
         torch.manual_seed(0)
         model = UniABG(**tiny("uniabg"))
         fit(model, samples)
         content = [Path(path).read_bytes() for path in model.paths]
-        pairs.append(
-            {content[row]: content[model.places[row]] for row in model.drone_rows if model.places[row] >= 0}
-        )
+        pairs.append({content[row]: content[model.places[row]] for row in model.drone_rows if model.places[row] >= 0})
     assert len(pairs[0]) > 10 and pairs[0] == pairs[1]
 
 
@@ -147,9 +141,7 @@ def test_table_1s_variants_are_different_models(town):
 
 
 def test_it_trains_on_denseuav_with_that_datasets_settings(tmp_path):
-    options = {
-        key: value for key, value in tiny("uniabg").items() if key not in ("k1", "k2", "eps", "min_samples")
-    }
+    options = {key: value for key, value in tiny("uniabg").items() if key not in ("k1", "k2", "eps", "min_samples")}
     results = cvgl.bench("uniabg", "denseuav", root=fabricate.denseuav(tmp_path / "D", train=16), **options)
     assert pd.read_csv(next(Path(results[0]["run"]).rglob("metrics.csv"))).clusters.min() >= 8
 

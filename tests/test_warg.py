@@ -34,9 +34,7 @@ def unseen():
 
 
 def test_alignment_golden():
-    golden = {
-        name: torch.from_numpy(array) for name, array in np.load(GOLDENS / "warg/alignment.npz").items()
-    }
+    golden = {name: torch.from_numpy(array) for name, array in np.load(GOLDENS / "warg/alignment.npz").items()}
     map = Map.perspective(
         np.zeros((64, 64), np.uint8), golden["map_intrinsics"], golden["map_rotation"], golden["map_position"]
     )
@@ -52,10 +50,7 @@ def test_alignment_golden():
     graph = Graph(
         F.normalize(golden["node_features"])[None], golden["node_saliency"][None], offsets_m[None], unit[None]
     )
-    pyramid = [
-        torch.cat([golden[f"map_features_{s}"], golden[f"map_saliency_{s}"][None]])[None]
-        for s in (8, 4, 2, 1)
-    ]
+    pyramid = [torch.cat([golden[f"map_features_{s}"], golden[f"map_saliency_{s}"][None]])[None] for s in (8, 4, 2, 1)]
     score, _ = agreement(
         graph, pyramid, torch.tensor(map.unit_projection((0, 0, 0))).float()[None], golden["candidates"][None]
     )
@@ -68,14 +63,10 @@ def test_the_papers_architecture_takes_a_step(traverse):
     # The reference counts a stride-16 head (41,120) and a residual unit (73,856) that it never uses.
     assert sum(p.numel() for p in trainable.values()) == 1_557_088 - 41_120 - 73_856 + 1_121 + 1
     assert model.levels == [4, 11, 17, 23] and model.backbone.channels == 1024
-    assert [level.shape[1:] for level in model(torch.rand(1, 3, 64, 64), "map")] == [
-        (9, s, s) for s in (8, 16, 32, 64)
-    ]
+    assert [level.shape[1:] for level in model(torch.rand(1, 3, 64, 64), "map")] == [(9, s, s) for s in (8, 16, 32, 64)]
     fit(model, YuTu2(traverse).load().train)
     assert all(
-        not torch.equal(old, model.get_parameter(name).cpu())
-        for name, old in trainable.items()
-        if "weight" in name
+        not torch.equal(old, model.get_parameter(name).cpu()) for name, old in trainable.items() if "weight" in name
     )
 
 
@@ -94,9 +85,7 @@ def test_the_fast_search_matches_the_exhaustive_one(trained, unseen):
         with torch.no_grad():
             exact = model.weigh(frame, map, model.encoded(map), axis_m).exact
             best_m = grid_m[torch.cat([exact(part) for part in grid_m.split(1024)]).argmax()]
-        np.testing.assert_allclose(
-            model.localize(frame, map).position_m - frame.prior_m[:2], best_m, atol=1e-4
-        )
+        np.testing.assert_allclose(model.localize(frame, map).position_m - frame.prior_m[:2], best_m, atol=1e-4)
 
 
 def test_a_fix_is_refined_and_carries_its_uncertainty(trained, unseen):
@@ -110,10 +99,7 @@ def test_a_fix_is_refined_and_carries_its_uncertainty(trained, unseen):
     assert errors_m[True] < errors_m[False]
     fix = fixes[0]
     i, j = np.unravel_index(fix.probability.argmax(), fix.probability.shape)
-    assert (
-        fix.probability.sum() == pytest.approx(1)
-        and np.hypot(*(fix.position_m - (fix.x_m[i], fix.y_m[j]))) < 1
-    )
+    assert fix.probability.sum() == pytest.approx(1) and np.hypot(*(fix.position_m - (fix.x_m[i], fix.y_m[j]))) < 1
     blank = model.localize(queries.frame.iloc[0](), Map(np.full_like(map.image, 110), map.projection))
     assert blank.uncertainty_m > 2 * np.median([fix.uncertainty_m for fix in fixes])
 
@@ -160,9 +146,7 @@ def test_a_moved_map_keeps_its_landmarks():
     maps = torch.zeros(4, 3, 128, 128)
     maps[:, :, 49:52, 69:72] = 1
     map = Map.orthophoto(np.zeros((128, 128), np.uint8), 1.0)
-    moved, projections = move_maps(
-        maps, torch.tensor(map.unit_projection((0, 0, 0))).float().expand(4, 3, 4), 0.1
-    )
+    moved, projections = move_maps(maps, torch.tensor(map.unit_projection((0, 0, 0))).float().expand(4, 3, 4), 0.1)
     landmark = project(projections, torch.tensor([[-50.5, 70.5, 0]]))
     assert (F.grid_sample(moved, landmark[:, None], align_corners=False) > 0.9).all()
     assert not torch.equal(moved[0], moved[1])

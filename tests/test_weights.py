@@ -70,9 +70,7 @@ def test_a_pickle_is_never_run(town, tmp_path):
 
 
 def released_sample4geo(net):
-    return {"logit_scale": torch.tensor(2.0)} | {
-        f"model.{key}": value for key, value in net.state_dict().items()
-    }
+    return {"logit_scale": torch.tensor(2.0)} | {f"model.{key}": value for key, value in net.state_dict().items()}
 
 
 def released_dac(net, classes=701):
@@ -84,8 +82,7 @@ def released_dac(net, classes=701):
         "convnext.head": nn.Linear(width, 1000),
     }
     state = {
-        name: torch.tensor(1.0)
-        for name in ("logit_scale", "logit_scale_blocks", "w_blocks1", "w_blocks2", "w_blocks3")
+        name: torch.tensor(1.0) for name in ("logit_scale", "logit_scale_blocks", "w_blocks1", "w_blocks2", "w_blocks3")
     }
     for i, stage in enumerate(net.stages):
         if i:

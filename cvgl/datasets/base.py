@@ -106,9 +106,7 @@ class Dataset(ABC):
             for level in ([start], below[:1000], above, two_below):
                 found = [folder for folder in level if self.holds_data(folder)]
                 if len(found) > 1:
-                    raise UsageError(
-                        f"Several folders could be {self.name}: {listing(found)}. Pass one as --root."
-                    )
+                    raise UsageError(f"Several folders could be {self.name}: {listing(found)}. Pass one as --root.")
                 if found:
                     if found[0] != start:
                         say(f"Found {self.name} in {found[0]}")

@@ -24,11 +24,7 @@ PRIOR_COLUMNS = ("prior_x_m", "prior_y_m")
 def row_identities(table: pd.DataFrame, labels: Iterable[str] = LABEL_COLUMNS + PRIOR_COLUMNS) -> list[str]:
     """Each row's files by content, and its labels. No path counts, so copies of a dataset agree."""
     columns = [
-        (
-            table[name].round(7 if name in ("lat", "lon") else 3) + 0
-            if table[name].dtype == float
-            else table[name]
-        )
+        (table[name].round(7 if name in ("lat", "lon") else 3) + 0 if table[name].dtype == float else table[name])
         .map(str)
         .tolist()
         for name in labels
@@ -65,11 +61,7 @@ def leaks(data: Data) -> list[str]:
     for split in ("val", "test"):
         tables = [task.queries for task in data.tasks if task.split == split]
         paths = list(dict.fromkeys(path for table in tables for path in table.path))
-        twins = [
-            (path, trained[key])
-            for path, key in zip(paths, file_digests(paths), strict=True)
-            if key in trained
-        ]
+        twins = [(path, trained[key]) for path, key in zip(paths, file_digests(paths), strict=True) if key in trained]
         if twins:
             examples = listing((f"{query} = {twin}" for query, twin in twins), 3)
             problems.append(f"{len(twins):,} {split} queries are identical to training images: {examples}")

@@ -25,17 +25,13 @@ class Custom(Dataset):
                 "lon": table.numbers("lon", optional=True),
             }
         )
-        table.complain(
-            (rows.place == "") & (rows.split != "train"), "place", "may be blank only in training rows"
-        )
+        table.complain((rows.place == "") & (rows.split != "train"), "place", "may be blank only in training rows")
         table.complain(rows.duplicated(["path", "split"]), "path", "is listed twice in its split")
         table.complain(rows.lat.isna() & rows.lon.notna(), "lon", "has no lat beside it")
         table.complain(rows.lon.isna() & rows.lat.notna(), "lat", "has no lon beside it")
         tasks = []
         for split in ("test", "val"):
-            drones, tiles = (
-                rows[(rows.split == split) & (rows.view == view)] for view in ("drone", "satellite")
-            )
+            drones, tiles = (rows[(rows.split == split) & (rows.view == view)] for view in ("drone", "satellite"))
             tasks += [
                 Task("d2s", drones, tiles, split=split),
                 Task("s2d", tiles[tiles.place.isin(drones.place)], drones, split=split),

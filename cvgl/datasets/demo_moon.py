@@ -49,9 +49,7 @@ class Moonscape:
     @classmethod
     def make(cls, rng: np.random.Generator) -> "Moonscape":
         height_m = sum(m * noise(rng, TERRAIN_PX, px) for m, px in ((0.15, 200), (0.03, 40), (0.006, 8)))
-        albedo = 1 + sum(
-            share * noise(rng, TERRAIN_PX, px) for share, px in ((0.05, 60), (0.05, 12), (0.04, 2))
-        )
+        albedo = 1 + sum(share * noise(rng, TERRAIN_PX, px) for share, px in ((0.05, 60), (0.05, 12), (0.04, 2)))
         assert isinstance(height_m, np.ndarray) and isinstance(albedo, np.ndarray)
         for radius_m, area, distance in _scatter(rng, 500, 0.3, 4):
             bowl = np.minimum(distance**2 - 1, 0) + 0.25 * np.exp(-(((distance - 1) / 0.3) ** 2))
@@ -97,9 +95,7 @@ def _scatter(
 
 
 def write_orthophoto(path: Path, pixels: np.ndarray, easting_m: float) -> None:
-    transform = from_origin(
-        easting_m - MAP_SIDE_M / 2, MAP_SIDE_M / 2, MAP_SIDE_M / MAP_PX, MAP_SIDE_M / MAP_PX
-    )
+    transform = from_origin(easting_m - MAP_SIDE_M / 2, MAP_SIDE_M / 2, MAP_SIDE_M / MAP_PX, MAP_SIDE_M / MAP_PX)
     with rasterio.open(path, "w", "GTiff", MAP_PX, MAP_PX, 1, MOON_CRS, transform, "uint8") as file:
         file.write(pixels, 1)
 
@@ -121,12 +117,8 @@ def write_moon(folder: Path) -> None:
                     {"stop": f"{number}-{stop}", "split": split, "map": f"map-{number}.tif"}
                     | {"image": f"{name}.png", "depth": f"{name}.npy"}
                     | {"easting": easting_m + position_m[1], "northing": position_m[0]}
-                    | dict(
-                        zip(("fx", "fy", "cx", "cy"), INTRINSICS_PX[[0, 1, 0, 1], [0, 1, 2, 2]], strict=True)
-                    )
-                    | dict(
-                        zip(("qx", "qy", "qz", "qw"), Rotation.from_matrix(rotation).as_quat(), strict=True)
-                    )
+                    | dict(zip(("fx", "fy", "cx", "cy"), INTRINSICS_PX[[0, 1, 0, 1], [0, 1, 2, 2]], strict=True))
+                    | dict(zip(("qx", "qy", "qz", "qw"), Rotation.from_matrix(rotation).as_quat(), strict=True))
                 )
         return rows
 

@@ -19,9 +19,7 @@ BLOCKS = 12  # a side; each is one place, and one tile
 SPLIT_OF_ROW = ["train"] * 6 + ["val"] * 2 + ["test"] * 4
 VIEWS = {"train": 8, "val": 3, "test": 4}
 CENTRE_LAT_DEG, CENTRE_LON_DEG = 45.0, 7.0
-ROOFS = np.array(
-    [[0.62, 0.3, 0.22], [0.4, 0.4, 0.43], [0.75, 0.73, 0.68], [0.27, 0.36, 0.5], [0.5, 0.4, 0.3]]
-)
+ROOFS = np.array([[0.62, 0.3, 0.22], [0.4, 0.4, 0.43], [0.75, 0.73, 0.68], [0.27, 0.36, 0.5], [0.5, 0.4, 0.3]])
 
 
 class DemoTown(Custom):
@@ -49,9 +47,7 @@ def build_town(rng: np.random.Generator) -> tuple[Terrain, np.ndarray, np.ndarra
             cv2.line(layer, start, end, value, width_px)
     for _ in range(22 * BLOCKS**2):
         centre = rng.uniform(40, size_px - 40, 2)
-        corners = cv2.boxPoints(
-            (centre.tolist(), rng.uniform(14, 44, 2).tolist(), rng.uniform(0, 90))
-        ).astype(int)
+        corners = cv2.boxPoints((centre.tolist(), rng.uniform(14, 44, 2).tolist(), rng.uniform(0, 90))).astype(int)
         (left, top), (right, bottom) = corners.min(0), corners.max(0)
         if not built[top:bottom, left:right].any():
             roof = (rng.choice(ROOFS) + rng.normal(0, 0.04, 3)).tolist()
@@ -66,9 +62,7 @@ def build_town(rng: np.random.Generator) -> tuple[Terrain, np.ndarray, np.ndarra
     return Terrain(height_m, M_PER_PX), colour, 1 - built[..., None]
 
 
-def drone_view(
-    terrain: Terrain, radiance: np.ndarray, target_m: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
+def drone_view(terrain: Terrain, radiance: np.ndarray, target_m: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     rotation = camera_rotation(rng.uniform(0, 360), rng.uniform(52, 68))
     position_m = np.append(target_m + rng.normal(0, 3, 2), 0) - rng.uniform(75, 95) * rotation[:, 2]
     intrinsics = centred_intrinsics(IMAGE_PX, IMAGE_PX, 36)
@@ -87,9 +81,7 @@ def write_town(folder: Path) -> None:
     terrain, colour, plants = build_town(np.random.default_rng(0))
     summer = colour * (0.55 + 0.5 * terrain.sunlight(150, 60, 16))[..., None]
     autumn = (
-        colour
-        * (1 + plants * np.float32([0.25, -0.03, 0]))
-        * (0.55 + 0.5 * terrain.sunlight(240, 45, 24))[..., None]
+        colour * (1 + plants * np.float32([0.25, -0.03, 0])) * (0.55 + 0.5 * terrain.sunlight(240, 45, 24))[..., None]
     )
 
     def write_place(block: tuple[int, int]) -> list[dict[str, object]]:
@@ -108,8 +100,7 @@ def write_town(folder: Path) -> None:
             "lon": CENTRE_LON_DEG + east_deg / np.cos(np.radians(CENTRE_LAT_DEG)),
         }
         return [
-            {"path": path, "view": path.split("/")[0], "split": split, "place": place, **position}
-            for path in images
+            {"path": path, "view": path.split("/")[0], "split": split, "place": place, **position} for path in images
         ]
 
     for view in ("drone", "satellite"):

@@ -23,9 +23,7 @@ def place_folders(folder: Path) -> list[Path]:
 def scan(folder: Path, view: str, inside: str = "") -> pd.DataFrame:
     """A place is the number that names its folder, never the folder's position in a listing."""
     rows = [
-        (path, view, str(int(place.name)))
-        for place in place_folders(folder)
-        for path in image_files(place / inside)
+        (path, view, str(int(place.name))) for place in place_folders(folder) for path in image_files(place / inside)
     ]
     return pd.DataFrame(rows, columns=["path", "view", "place"], dtype=str)
 
@@ -33,9 +31,7 @@ def scan(folder: Path, view: str, inside: str = "") -> pd.DataFrame:
 def scan_official(root: Path, official: dict[str, int]) -> tuple[dict[str, pd.DataFrame], list[str]]:
     """Scan folders such as `test/query_drone`, and report those whose counts are not the official ones."""
     tables = {name: scan(root / name, name.replace("_", "/").split("/")[-1]) for name in official}
-    gaps = [
-        gap for name in tables for gap in count_gap(f"images in {name}", len(tables[name]), official[name])
-    ]
+    gaps = [gap for name in tables for gap in count_gap(f"images in {name}", len(tables[name]), official[name])]
     return tables, gaps
 
 

@@ -79,14 +79,10 @@ class LuSNAR(RoverDataset):
         if self.options.annotations:
             given = self.options.annotations.expanduser()
             homes = [given, *subfolders(given)]
-        return next(
-            (home / scene.name for home in homes if (home / scene.name / "pairs.txt").is_file()), None
-        )
+        return next((home / scene.name for home in homes if (home / scene.name / "pairs.txt").is_file()), None)
 
     def _read_scene(self, scene: Path, notes: Path) -> pd.DataFrame:
-        pairs = Table(
-            notes / "pairs.txt", ["rover_timestamp", "sat_timestamp", "x_offset_ratio", "y_offset_ratio"]
-        )
+        pairs = Table(notes / "pairs.txt", ["rover_timestamp", "sat_timestamp", "x_offset_ratio", "y_offset_ratio"])
         ratios = np.column_stack([pairs.numbers(f"{axis}_offset_ratio") for axis in "xy"])
         bodies, cameras = _read_poses(notes / self.pose_file), _read_poses(notes / "sat_poses.txt")
         stamps, map_names = pairs.text("rover_timestamp"), pairs.text("sat_timestamp")
@@ -98,9 +94,7 @@ class LuSNAR(RoverDataset):
         homes = [scene, scene / scene.name]
         layouts = [(home / images, home / depths) for home in homes for images, depths in LAYOUTS]
         images, depths = next((pair for pair in layouts if pair[0].is_dir()), layouts[0])
-        maps = next(
-            filter(Path.is_dir, (home / "sat_images" for home in (*homes, notes))), scene / "sat_images"
-        )
+        maps = next(filter(Path.is_dir, (home / "sat_images" for home in (*homes, notes))), scene / "sat_images")
         upside_down = cache(partial(_is_upside_down, depths, self.options.depth_rows))
         rows = []
         for stamp, map_name, ratio in zip(stamps, map_names, ratios, strict=True):
@@ -130,9 +124,7 @@ class LuSNAR(RoverDataset):
 
 
 def _has_images(root: Path) -> bool:
-    return any(
-        any(root.glob(f"Moon_*/{inner}{images}")) for images, _ in LAYOUTS for inner in ("", "Moon_*/")
-    )
+    return any(any(root.glob(f"Moon_*/{inner}{images}")) for images, _ in LAYOUTS for inner in ("", "Moon_*/"))
 
 
 def _read_poses(path: Path) -> dict[str, tuple[np.ndarray, np.ndarray]]:

@@ -43,11 +43,7 @@ def noise(rng: np.random.Generator, size_px: int, grain_px: float) -> np.ndarray
 
 def develop(radiance: np.ndarray, rng: np.random.Generator, grain: float = 2) -> np.ndarray:
     """8-bit pixels with sensor noise."""
-    return (
-        (255 * radiance + grain * rng.standard_normal(radiance.shape, np.float32))
-        .clip(0, 255)
-        .astype(np.uint8)
-    )
+    return (255 * radiance + grain * rng.standard_normal(radiance.shape, np.float32)).clip(0, 255).astype(np.uint8)
 
 
 @dataclass(frozen=True)
@@ -69,12 +65,8 @@ class Terrain:
         shadow_top_m, step_px = self.height_m, 1
         while step_px * self.m_per_px < reach_m:  # each pass doubles how far shadows have been carried
             shift = np.column_stack([np.eye(2), -step_px * to_sun])
-            sunward_m = cv2.warpAffine(
-                shadow_top_m, shift, self.height_m.shape, borderMode=cv2.BORDER_REPLICATE
-            )
-            shadow_top_m = np.maximum(
-                shadow_top_m, sunward_m - float(step_px * self.m_per_px * np.tan(elevation))
-            )
+            sunward_m = cv2.warpAffine(shadow_top_m, shift, self.height_m.shape, borderMode=cv2.BORDER_REPLICATE)
+            shadow_top_m = np.maximum(shadow_top_m, sunward_m - float(step_px * self.m_per_px * np.tan(elevation)))
             step_px *= 2
         lit = np.clip(1 - (shadow_top_m - self.height_m) / (0.3 * self.m_per_px), 0, 1)
         d_row, d_column = np.gradient(self.height_m, self.m_per_px)
@@ -90,9 +82,7 @@ class Terrain:
         running horizon of its spoke first rises above it, so no ray has to be marched.
         """
         width, height = (2 * intrinsics_px[:2, 2]).round().astype(int)
-        pixels = np.dstack(
-            [*np.meshgrid(np.arange(width) + 0.5, np.arange(height) + 0.5), np.ones((height, width))]
-        )
+        pixels = np.dstack([*np.meshgrid(np.arange(width) + 0.5, np.arange(height) + 0.5), np.ones((height, width))])
         rays = pixels @ (rotation @ np.linalg.inv(intrinsics_px)).T
         level = np.hypot(rays[..., 0], rays[..., 1]).clip(1e-9)
         heading = np.arctan2(rotation[1, 2], rotation[0, 2])

@@ -61,9 +61,7 @@ def read_depth(path: str, m_per_unit: float | None = None) -> np.ndarray:
     except (OSError, ValueError, EOFError, cv2.error) as error:
         raise UsageError(f"Cannot read the depth map {path}: {error}") from None
     if depth is None or depth.ndim not in (2, 3):
-        raise UsageError(
-            f"Cannot read the depth map {path}: it is truncated, or is no image. Replace the file."
-        )
+        raise UsageError(f"Cannot read the depth map {path}: it is truncated, or is no image. Replace the file.")
     if depth.dtype.kind != "f" and m_per_unit is None:
         raise UsageError(f"{path} holds whole numbers of an unknown unit. Give depth_scale (0.001 for mm).")
     return np.atleast_3d(depth)[..., 0].astype(np.float32) * (m_per_unit or 1)

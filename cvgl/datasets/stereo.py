@@ -11,9 +11,7 @@ BLOCK_PX = 5
 def stereo_depth_m(left: np.ndarray, right: np.ndarray, focal_px: float, baseline_m: float) -> np.ndarray:
     """The left view's depth by semi-global matching; 0 where no match is sure."""
     if left.shape != right.shape:
-        raise UsageError(
-            f"The images of a stereo pair must have one size; got {left.shape} and {right.shape}."
-        )
+        raise UsageError(f"The images of a stereo pair must have one size; got {left.shape} and {right.shape}.")
     reach_px = 16 * -(-left.shape[1] // 80)  # a fifth of the width
     matcher = cv2.StereoSGBM.create(
         numDisparities=reach_px,

@@ -49,9 +49,7 @@ class SUES200(Dataset):
             ]
             queried = set(tables["query_drone"].place)
             if strangers := (queried - TEST_PLACES) | (set(tables["train_drone"].place) & TEST_PLACES):
-                gaps.append(
-                    f"{subset}: not the official split at places {listing(sorted(strangers, key=int))}"
-                )
+                gaps.append(f"{subset}: not the official split at places {listing(sorted(strangers, key=int))}")
         return Data(joined(*trains), sorted(tasks, key=lambda task: task.name), gaps, errors)
 
     def _read_raw(self, drone_folder: Path, height: str) -> dict[str, pd.DataFrame]:

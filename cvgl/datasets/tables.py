@@ -36,11 +36,10 @@ class Table:
         self.delimiter = max(",;\t", key=text.lstrip().partition("\n")[0].count)
         reader = csv.reader(io.StringIO(text), delimiter=self.delimiter, skipinitialspace=True)
         try:
-            rows = {reader.line_num: cells for row in reader if any(cells := [cell.strip() for cell in row])}
+            numbered = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
         except csv.Error as error:
-            raise UsageError(
-                f"{path}, line {reader.line_num}: {error}. Look for an unclosed quote."
-            ) from None
+            raise UsageError(f"{path}, line {reader.line_num}: {error}. Look for an unclosed quote.") from None
+        rows = {line: row for line, row in numbered if any(row)}
         header = [re.sub(r"[\s-]+", "_", name.lower()) for name in (rows.pop(min(rows)) if rows else [])]
         if missing := [name for name in required if name not in header]:
             raise UsageError(
@@ -53,9 +52,7 @@ class Table:
             raise UsageError(f"{path} has a header but no rows.")
         for line, row in rows.items():
             if any(row[len(header) :]):
-                raise UsageError(
-                    f"{path}, line {line}: more cells than columns. Quote cells that hold a comma."
-                )
+                raise UsageError(f"{path}, line {line}: more cells than columns. Quote cells that hold a comma.")
         cells = [(row + [""] * len(header))[: len(header)] for row in rows.values()]
         self.cells = pd.DataFrame(cells, index=list(rows), columns=header, dtype=str)
 
@@ -79,9 +76,7 @@ class Table:
         values = pd.to_numeric(text, errors="coerce").astype(float)
         self.complain(~np.isfinite(values) & ((text != "") | (not optional)), column, "is not a plain number")
         if limit := DEGREE_LIMITS.get(column.removeprefix("prior_")):
-            self.complain(
-                values.abs() > limit, column, f"is beyond {limit} degrees; are lat and lon swapped?"
-            )
+            self.complain(values.abs() > limit, column, f"is beyond {limit} degrees; are lat and lon swapped?")
         return values
 
     def ids(self, column: str) -> pd.Series:

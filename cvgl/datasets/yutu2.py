@@ -34,17 +34,13 @@ class YuTu2(RoverDataset):
     Options = TraverseOptions
 
     def read(self) -> Data:
-        table = Table(
-            self.root / "frames.csv", ["stop", "image", "fx", "fy", "cx", "cy", "qw", "qx", "qy", "qz"]
-        )
+        table = Table(self.root / "frames.csv", ["stop", "image", "fx", "fy", "cx", "cy", "qw", "qx", "qy", "qz"])
         frames = self._parse(table)
         if table.errors:
             return Data(frames[:0], [], errors=table.errors)
         placed = [self._place(rows, Raster(path), table) for path, rows in frames.groupby("map_path")]
         frames = pd.concat(placed).sort_index()
-        frames["frame"] = [
-            partial(_load_frame, row, self.options.search_radius) for row in frames.itertuples()
-        ]
+        frames["frame"] = [partial(_load_frame, row, self.options.search_radius) for row in frames.itertuples()]
         tasks = self.rover_tasks(frames, has_stops=True)
         return Data(frames[frames.split == "train"], tasks, errors=table.errors)
 
@@ -77,9 +73,7 @@ class YuTu2(RoverDataset):
         found = sorted(path for path in self.root.glob("[!.]*") if path.suffix.lower() in (".tif", ".tiff"))
         found = [path for path in found if path.stem.lower() == "map"] or found
         if len(found) != 1:
-            raise UsageError(
-                f"{self.root} needs one orthophoto: name it map.tif, or add a map column to frames.csv."
-            )
+            raise UsageError(f"{self.root} needs one orthophoto: name it map.tif, or add a map column to frames.csv.")
         return str(found[0])
 
     def _place(self, frames: pd.DataFrame, raster: Raster, table: Table) -> pd.DataFrame:
@@ -87,17 +81,11 @@ class YuTu2(RoverDataset):
         radius_m, lines = self.options.search_radius, frames.index
         truth_m = _positions_m(table, lines, "", raster)
         if truth_m is None:
-            raise UsageError(
-                f"{table.path} needs the camera's position: lat and lon, or easting and northing."
-            )
+            raise UsageError(f"{table.path} needs the camera's position: lat and lon, or easting and northing.")
         prior_m = _positions_m(table, lines, "prior_", raster)
-        if (
-            prior_m is None
-        ):  # one offset per stop, so its views keep their true positions relative to each other
+        if prior_m is None:  # one offset per stop, so its views keep their true positions relative to each other
             seeds = [zlib.crc32(stop.lstrip("0").encode()) for stop in frames.place]
-            prior_m = truth_m + radius_m * np.array(
-                [np.random.default_rng(s).uniform(-1, 1, 2) for s in seeds]
-            )
+            prior_m = truth_m + radius_m * np.array([np.random.default_rng(s).uniform(-1, 1, 2) for s in seeds])
         if table.errors:
             return frames.assign(map_id="")
         pixels = raster.to_pixels(truth_m)
@@ -110,9 +98,7 @@ class YuTu2(RoverDataset):
             ).any(1),
         }
         for fault, where in faults.items():
-            table.complain(
-                pd.Series(where, lines).reindex(table.cells.index, fill_value=False), "image", fault
-            )
+            table.complain(pd.Series(where, lines).reindex(table.cells.index, fill_value=False), "image", fault)
 
         to_local = Rotation.from_rotvec(np.outer(raster.north_azimuth_rad(prior_m), (0, 0, 1))).as_matrix()
         frames = frames.assign(
@@ -139,9 +125,7 @@ class YuTu2(RoverDataset):
         return frames.assign(
             map=[partial(_load_map, raster, centre_m, side_m, size_px) for centre_m in centres_m],
             map_id=[f"{raster.path} {geometry_text(centre_m)}" for centre_m in centres_m],
-            geometry=[
-                geometry_text(*row, side_m) for row in zip(frames.rotation, camera, centres_m, strict=True)
-            ],
+            geometry=[geometry_text(*row, side_m) for row in zip(frames.rotation, camera, centres_m, strict=True)],
         )
 
 

@@ -36,9 +36,7 @@ class Evaluator:
     def images_per_s(self) -> float | None:
         return self.images / self.seconds if self.images else None
 
-    def __call__(
-        self, task: Task, protocol: str = "full", perturbation: Perturbation | None = None
-    ) -> Predictions:
+    def __call__(self, task: Task, protocol: str = "full", perturbation: Perturbation | None = None) -> Predictions:
         if task.gallery is None:
             started = time.perf_counter()
             predictions = evaluate_rover(localizer(self.model), task, perturbation)
@@ -48,9 +46,7 @@ class Evaluator:
             self.embedder = self.embedder or FileEmbedder(self.model)
             predictions = evaluate_retrieval(self.embedder, task, protocol, perturbation)
             self.images, self.seconds = self.embedder.computed, self.embedder.computing_s
-        predictions.details |= {
-            name: np.array(task.queries[name].tolist(), str) for name in ("path", "place")
-        }
+        predictions.details |= {name: np.array(task.queries[name].tolist(), str) for name in ("path", "place")}
         predictions.details["identity"] = short_identities(task.queries)
         return predictions
 

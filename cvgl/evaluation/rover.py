@@ -39,9 +39,7 @@ def evaluate_rover(localize: Localize, task: Task, perturbation: Perturbation | 
     groups = my_share([rows for _, rows in inputs.groupby([queries.map_id, together])])
     answers, map_id = [], None
     with progress("Localizing", len(groups)) as advance:
-        for rows, frames in zip(
-            groups, prefetched(lambda rows: load_frames(rows, perturbation), groups), strict=True
-        ):
+        for rows, frames in zip(groups, prefetched(lambda rows: load_frames(rows, perturbation), groups), strict=True):
             if rows.map_id.iloc[0] != map_id:
                 map_id, map = rows.map_id.iloc[0], load_map(rows, perturbation)
             fix = localize(frames, map)
@@ -53,9 +51,7 @@ def evaluate_rover(localize: Localize, task: Task, perturbation: Perturbation | 
             ]
             advance(1)
     in_order = sorted((answer for part in from_all(answers) for answer in part), key=lambda answer: answer[0])
-    _, position_m, uncertainty_m, placed, map_m_per_px = (
-        np.array(column) for column in zip(*in_order, strict=True)
-    )
+    _, position_m, uncertainty_m, placed, map_m_per_px = (np.array(column) for column in zip(*in_order, strict=True))
     error_m = np.linalg.norm(position_m - queries[["x_m", "y_m"]].to_numpy(), axis=1)
     details = {"position_m": position_m, "uncertainty_m": uncertainty_m, "placed": placed}
     return Predictions(position_outcomes(error_m, map_m_per_px), details)

@@ -57,9 +57,7 @@ class TileLocalizer:
         if new := [key for key in keys if key not in self.vectors]:
             tiles = [cut_tile(map, np.array(key), self.model.recipe.image_size) for key in new]
             self.vectors |= dict(zip(new, self.model.embed(tiles), strict=True))
-        logits = np.stack([self.vectors[key] for key in keys]) @ self.model.embed(
-            [f.image for f in frames]
-        ).sum(0)
+        logits = np.stack([self.vectors[key] for key in keys]) @ self.model.embed([f.image for f in frames]).sum(0)
         probability = np.exp((logits - logits.max()) / TEMPERATURE)
         probability /= probability.sum()
         position_m = centres_m[logits.argmax()].clip(prior_m - radius_m, prior_m + radius_m)

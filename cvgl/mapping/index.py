@@ -36,9 +36,7 @@ def default_sides_m(raster: Raster) -> list[float]:
 class MapIndex:
     """`tiles` has a row (x_m, y_m, side_m) for each vector. Tiles overlap by half; empty ones are left out."""
 
-    def __init__(
-        self, raster: Raster, model: RetrievalMethod, sides_m: Sequence[float] | None = None
-    ) -> None:
+    def __init__(self, raster: Raster, model: RetrievalMethod, sides_m: Sequence[float] | None = None) -> None:
         sides_m = sorted(map(float, sides_m or default_sides_m(raster)))
         if not all(8 * raster.m_per_px <= side_m < np.inf for side_m in sides_m):
             raise UsageError(f"Tiles must be at least 8 map pixels ({8 * raster.m_per_px:.2g} m) on a side.")
@@ -46,9 +44,7 @@ class MapIndex:
         tiles_file, vectors_file = (index_dir() / f"{key}-{name}.npy" for name in ("tiles", "vectors"))
         with FileLock(index_dir() / f"{key}.lock"):
             if not (tiles_file.exists() and vectors_file.exists()):
-                say(
-                    f"Indexing {raster.path} in tiles of {', '.join(f'{side_m:.0f}' for side_m in sides_m)} m"
-                )
+                say(f"Indexing {raster.path} in tiles of {', '.join(f'{side_m:.0f}' for side_m in sides_m)} m")
                 with atomic(tiles_file) as tiles_partial, atomic(vectors_file) as vectors_partial:
                     np.save(tiles_partial, _embed_tiles(raster, model, sides_m, vectors_partial))
             self.tiles = np.load(tiles_file)
@@ -63,9 +59,7 @@ def _embed_tiles(raster: Raster, model: RetrievalMethod, sides_m: Sequence[float
         tile_centres(low_m + side_m / 4, np.maximum(high_m - side_m / 4, low_m + side_m / 4), side_m / 2)
         for side_m in sides_m
     ]
-    tiles = [
-        (*centre_m, side_m) for grid, side_m in zip(grids, sides_m, strict=True) for centre_m in grid.tolist()
-    ]
+    tiles = [(*centre_m, side_m) for grid, side_m in zip(grids, sides_m, strict=True) for centre_m in grid.tolist()]
 
     def read(some: Sequence[tuple[float, ...]]) -> dict[tuple[float, ...], np.ndarray]:
         views = {tile: raster.view(tile[:2], tile[2], model.recipe.image_size) for tile in some}

@@ -58,15 +58,11 @@ class Locator:
             model = ZeroShot("paper", **DEFAULT_MODEL).to(default_device())
         loaded = load_model(model) if isinstance(model, str | os.PathLike) else model
         if not isinstance(loaded, RetrievalMethod):
-            raise UsageError(
-                f"{type(loaded).__name__} needs depth and attitude; photos need a retrieval model."
-            )
+            raise UsageError(f"{type(loaded).__name__} needs depth and attitude; photos need a retrieval model.")
         self.model, self.index = loaded, MapIndex(self.raster, loaded, tile_sizes_m)
         self._view_keypoints = lru_cache(64)(self._detect)
 
-    def locate(
-        self, path: StrPath, near: Sequence[float] | None = None, radius_m: float | None = None
-    ) -> Location:
+    def locate(self, path: StrPath, near: Sequence[float] | None = None, radius_m: float | None = None) -> Location:
         """`near` is (lat, lon). A photo that cannot be read is a Location with a reason, not an error."""
         rows, centre_m = self._tiles_near(near, radius_m)
         try:
@@ -81,13 +77,9 @@ class Locator:
             return Location(str(path), reason="its match lies outside the search radius")
         if gps_lonlat is None:
             return location
-        return replace(
-            location, gps_error_m=float(np.linalg.norm(position_m - self.raster.from_lonlat(gps_lonlat)))
-        )
+        return replace(location, gps_error_m=float(np.linalg.norm(position_m - self.raster.from_lonlat(gps_lonlat))))
 
-    def _tiles_near(
-        self, near: Sequence[float] | None, radius_m: float | None
-    ) -> tuple[np.ndarray | None, np.ndarray]:
+    def _tiles_near(self, near: Sequence[float] | None, radius_m: float | None) -> tuple[np.ndarray | None, np.ndarray]:
         if near is None and radius_m is None:
             return None, np.zeros(2)
         if near is None or len(near) != 2 or abs(near[0]) > 90 or not (radius_m or 0) > 0:
@@ -95,9 +87,7 @@ class Locator:
         centre_m, tiles = self.raster.from_lonlat([near[1], near[0]]), self.index.tiles
         rows = np.flatnonzero(np.linalg.norm(tiles[:, :2] - centre_m, axis=1) - tiles[:, 2] / 2 <= radius_m)
         if not len(rows):
-            raise UsageError(
-                f"No part of {self.raster.path} is within {radius_m:g} m of {near[0]}, {near[1]}."
-            )
+            raise UsageError(f"No part of {self.raster.path} is within {radius_m:g} m of {near[0]}, {near[1]}.")
         return rows, centre_m
 
     def _search(self, photo: Photo, rows: np.ndarray | None) -> tuple[Match, np.ndarray] | None:
@@ -109,9 +99,7 @@ class Locator:
         query = self.model.embed([np.rot90(square, turns) for turns in range(4)]).mean(0, keepdims=True)
         tiles = self.index.tiles[self.index.searcher.top_k(query, 4 * CANDIDATES, rows)[0]]
         if photo.m_per_px:  # tiles far from the footprint's size go last
-            tiles = tiles[
-                np.argsort(abs(np.log2(tiles[:, 2] / (side * photo.m_per_px))) > 1.5, kind="stable")
-            ]
+            tiles = tiles[np.argsort(abs(np.log2(tiles[:, 2] / (side * photo.m_per_px))) > 1.5, kind="stable")]
 
         detected: dict[float, Keypoints] = {}
 
@@ -121,9 +109,7 @@ class Locator:
             size_px = int(np.clip(2 * side_m / self.raster.m_per_px, *VIEW_PX))
             m_per_px = side_m / size_px
             # Features repeat best when both images have about the same resolution.
-            scale = np.clip(
-                (photo_m_per_px or side_m / CONTEXT / side) / m_per_px, 200 / side, max(1, 300 / side)
-            )
+            scale = np.clip((photo_m_per_px or side_m / CONTEXT / side) / m_per_px, 200 / side, max(1, 300 / side))
             scale = 2 ** (round(2 * np.log2(scale)) / 2)
             if scale not in detected:
                 shrunk = cv2.resize(

@@ -63,9 +63,7 @@ def match(photo: Keypoints, view: Keypoints, photo_size_px: np.ndarray) -> Match
         view.angle_deg[nearest[a]] - photo.angle_deg[a],
         np.log2(view.size_px[nearest[a]] / photo.size_px[a]),
     )
-    agree = (abs((turn_deg[:, None] - turn_deg + 180) % 360 - 180) < 30) & (
-        abs(octaves[:, None] - octaves) < 0.7
-    )
+    agree = (abs((turn_deg[:, None] - turn_deg + 180) % 360 - 180) < 30) & (abs(octaves[:, None] - octaves) < 0.7)
     a = a[agree[agree.sum(1).argmax()]]
     if len(a) < MIN_INLIERS:
         return None

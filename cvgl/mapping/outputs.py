@@ -58,9 +58,7 @@ def write_geojson(path: Path, locations: Sequence[Location], map: Path) -> None:
 
 def write_picture(path: Path, locations: Sequence[Location], map: Path) -> None:
     raster = Raster(map)
-    outlines = {
-        found.photo: (found, raster.from_lonlat(found.footprint)) for found in locations if found.footprint
-    }
+    outlines = {found.photo: (found, raster.from_lonlat(found.footprint)) for found in locations if found.footprint}
     points_m = np.vstack([corners_m for _, corners_m in outlines.values()] or [raster.corners_m])
     centre_m, half_m = (points_m.min(0) + points_m.max(0)) / 2, 0.55 * np.ptp(points_m, axis=0)
     side_m = 2 * half_m.max()
@@ -82,9 +80,7 @@ def write_picture(path: Path, locations: Sequence[Location], map: Path) -> None:
             bbox=box,
             parse_math=False,
         )
-    axes.set(
-        xlim=centre_m[1] + half_m[1] * np.array([-1, 1]), ylim=centre_m[0] + half_m[0] * np.array([-1, 1])
-    )
+    axes.set(xlim=centre_m[1] + half_m[1] * np.array([-1, 1]), ylim=centre_m[0] + half_m[0] * np.array([-1, 1]))
     axes.set(
         xlabel="east of the map's centre (m)",
         ylabel="north (m)",

@@ -57,14 +57,10 @@ def read_photo(path: StrPath) -> tuple[Photo, tuple[float, float] | None]:
 def _lonlat_deg(gps: dict[int, Any]) -> tuple[float, float] | None:
     def degrees(name: str, negative: str) -> float:
         whole, minutes, seconds = map(float, gps[ExifTags.GPS[name]])
-        return (whole + minutes / 60 + seconds / 3600) * (
-            -1 if gps[ExifTags.GPS[f"{name}Ref"]] == negative else 1
-        )
+        return (whole + minutes / 60 + seconds / 3600) * (-1 if gps[ExifTags.GPS[f"{name}Ref"]] == negative else 1)
 
     try:
         lon, lat = degrees("GPSLongitude", "W"), degrees("GPSLatitude", "S")
     except (KeyError, ValueError, TypeError):
         return None
-    return (
-        (lon, lat) if math.isfinite(lon + lat) and (lon or lat) else None
-    )  # cameras without a fix write zeros
+    return (lon, lat) if math.isfinite(lon + lat) and (lon or lat) else None  # cameras without a fix write zeros

@@ -39,9 +39,7 @@ class Raster:
             )
         radii_m = {"a": crs.ellipsoid.semi_major_metre, "b": crs.ellipsoid.semi_minor_metre}
         on_earth = abs(radii_m["a"] - 6.375e6) < 1e4
-        self._geodetic = pyproj.Transformer.from_crs(
-            crs, 4326 if on_earth else crs.geodetic_crs, always_xy=True
-        )
+        self._geodetic = pyproj.Transformer.from_crs(crs, 4326 if on_earth else crs.geodetic_crs, always_xy=True)
         self.size_px = np.array([self.file.width, self.file.height])
         impossible = UsageError(
             f"{path} covers {tuple(self.file.bounds)}, which is impossible in its declared coordinate system "
@@ -71,9 +69,7 @@ class Raster:
         lon, lat = self.to_lonlat(xy_m).T
         if self.file.crs.is_geographic:  # longitudes may run from 0 to 360
             lon = self._centre_lon_deg + (lon - self._centre_lon_deg + 180) % 360 - 180
-        return np.stack(
-            ~self.file.transform * self._geodetic.transform(lon, lat, direction="INVERSE"), axis=-1
-        )
+        return np.stack(~self.file.transform * self._geodetic.transform(lon, lat, direction="INVERSE"), axis=-1)
 
     def north_azimuth_rad(self, xy_m: ArrayLike) -> np.ndarray:
         """The angle from local x to true north, clockwise. It grows fast near a pole."""
@@ -103,9 +99,7 @@ class Raster:
             bands = self.file.read(self._bands, window=window, out_shape=shape, resampling=resampling)
             valid = (self.file.read_masks(self._bands, window=window, out_shape=shape) > 0).any(0)
             if indexed:
-                bands = np.array(list(self.file.colormap(1).values()), np.uint8)[bands[0], :3].transpose(
-                    2, 0, 1
-                )
+                bands = np.array(list(self.file.colormap(1).values()), np.uint8)[bands[0], :3].transpose(2, 0, 1)
         if stretch:
             valid &= np.isfinite(bands).all(0)
             bands = np.interp(np.nan_to_num(bands), stretch, (0, 255)).round().astype(np.uint8)

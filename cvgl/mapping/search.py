@@ -14,9 +14,7 @@ PROBED_LISTS = 32
 SHORTLIST = 4  # times k
 
 
-def exact_top_k(
-    queries: np.ndarray, gallery: np.ndarray, k: int, rows: np.ndarray | None = None
-) -> np.ndarray:
+def exact_top_k(queries: np.ndarray, gallery: np.ndarray, k: int, rows: np.ndarray | None = None) -> np.ndarray:
     """(Q, k) gallery rows, best first, optionally among `rows` alone. The gallery may be a memory map."""
     rows = np.arange(len(gallery)) if rows is None else rows
     blocks = np.split(rows, range(BLOCK_ROWS, len(rows), BLOCK_ROWS))
@@ -30,9 +28,7 @@ class Searcher:
 
     def __init__(self, gallery: np.ndarray, path: Path, exact_up_to: int = EXACT_UP_TO) -> None:
         self.gallery = gallery
-        self.index = (
-            _faiss_index(gallery, path) if len(gallery) > exact_up_to and find_spec("faiss") else None
-        )
+        self.index = _faiss_index(gallery, path) if len(gallery) > exact_up_to and find_spec("faiss") else None
 
     def top_k(self, queries: np.ndarray, k: int, rows: np.ndarray | None = None) -> list[np.ndarray]:
         if self.index is None or rows is not None:

@@ -28,8 +28,6 @@ def cut(image: np.ndarray, corners_px: np.ndarray, size_px: int) -> np.ndarray:
     oversample = max(round(float(np.linalg.norm(corners_px[1] - corners_px[0])) / size_px), 1)
     side_px = size_px * oversample
     # OpenCV puts pixel centres on whole numbers.
-    homography = cv2.getPerspectiveTransform(
-        (corners_px - 0.5).astype(np.float32), UNIT_SQUARE * side_px - 0.5
-    )
+    homography = cv2.getPerspectiveTransform((corners_px - 0.5).astype(np.float32), UNIT_SQUARE * side_px - 0.5)
     square = cv2.warpPerspective(image, homography, (side_px, side_px))
     return cv2.resize(square, (size_px, size_px), interpolation=cv2.INTER_AREA)

@@ -17,17 +17,15 @@ def intervals(outcomes: Mapping[str, np.ndarray], groups: np.ndarray) -> dict[st
         return {}
     # Plain percentiles are too narrow with few groups; this widens them as Student's t would.
     tail = ndtr(np.sqrt(n / (n - 1)) * stdtrit(n - 1, 0.025))
-    draws = np.random.default_rng(0).multinomial(n, np.full(n, 1 / n), RESAMPLES).astype(np.float32)
+    picks = np.random.default_rng(0).integers(n, size=(RESAMPLES, n)) + n * np.arange(RESAMPLES)[:, None]
+    draws = np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape).astype(float)  # times each is drawn
     sizes = draws @ np.bincount(group)
     estimates = {name: draws @ np.bincount(group, values) / sizes for name, values in outcomes.items()}
     if "error_m" in outcomes:
         estimates["mean_m"] = estimates.pop("error_m")
         order = np.argsort(outcomes["error_m"])
         sorted_groups = group[order]
-        middles = [
-            draw[sorted_groups].cumsum().searchsorted(size / 2)
-            for draw, size in zip(draws, sizes, strict=True)
-        ]
+        middles = [draw[sorted_groups].cumsum().searchsorted(size / 2) for draw, size in zip(draws, sizes, strict=True)]
         estimates["median_m"] = outcomes["error_m"][order[middles]]
     return {
         name: (float(np.quantile(values, tail)), float(np.quantile(values, 1 - tail)))

@@ -64,9 +64,7 @@ def rank(queries: Side, gallery: Side, top_k: int = 0) -> Ranking:
     return Ranking(*map(np.concatenate, zip(*blocks, strict=True)))
 
 
-def _first_hit_and_ap(
-    scores: np.ndarray, positives: np.ndarray, real: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _first_hit_and_ap(scores: np.ndarray, positives: np.ndarray, real: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """`positives` holds gallery columns, padded where `real` is false. Overwrites `scores`."""
     rows = np.arange(len(scores))[:, None]
     best_first = -np.sort(-np.where(real, scores[rows, positives], -np.inf), axis=1)
@@ -82,9 +80,7 @@ def _count_at_least(scores: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
     if thresholds.shape[1] <= 8:  # a few passes cost less than a sort
         return np.stack([np.count_nonzero(scores >= t[:, None], axis=1) for t in thresholds.T], axis=1)
     scores.sort(axis=1)
-    return scores.shape[1] - np.stack(
-        [row.searchsorted(t) for row, t in zip(scores, thresholds, strict=True)]
-    )
+    return scores.shape[1] - np.stack([row.searchsorted(t) for row, t in zip(scores, thresholds, strict=True)])
 
 
 def _top(scores: np.ndarray, rows: np.ndarray, queries: Side, gallery: Side, k: int) -> np.ndarray:

@@ -75,9 +75,7 @@ def score(
             raise UsageError(f"Give both query_{name} and gallery_{name}, or neither.")
     labelled = query_labels is not None
     if not labelled and (query_lonlat is None or protocol == "no-distractors"):
-        raise UsageError(
-            "Scoring needs query_labels and gallery_labels; coordinates alone serve protocol full."
-        )
+        raise UsageError("Scoring needs query_labels and gallery_labels; coordinates alone serve protocol full.")
     queries = _side("query", query_features, query_labels, query_lonlat)
     gallery = _side("gallery", gallery_features, gallery_labels, gallery_lonlat)
     if (widths := (queries.features.shape[1], gallery.features.shape[1]))[0] != widths[1]:
@@ -104,14 +102,10 @@ def _side(name: str, features: ArrayLike, labels: ArrayLike | None, lonlat: Arra
         raise UsageError(f"{name}_features must be a non-empty (N, D) array of numbers; got {matrix.shape}.")
     ids = np.zeros(len(matrix), np.int64) if labels is None else np.asarray(labels)
     if ids.shape != (len(matrix),) or ids.dtype.kind not in "fiu" or (ids != np.round(ids)).any():
-        raise UsageError(
-            f"{name}_labels must be {len(matrix)} integers; got {ids.dtype} of shape {ids.shape}."
-        )
+        raise UsageError(f"{name}_labels must be {len(matrix)} integers; got {ids.dtype} of shape {ids.shape}.")
     degrees = None if lonlat is None else np.asarray(lonlat)
     if degrees is not None and not (
-        degrees.shape == (len(matrix), 2)
-        and degrees.dtype.kind in "fiu"
-        and (abs(degrees) <= (360, 90)).all()
+        degrees.shape == (len(matrix), 2) and degrees.dtype.kind in "fiu" and (abs(degrees) <= (360, 90)).all()
     ):
         raise UsageError(
             f"{name}_lonlat must be ({len(matrix)}, 2) degrees, longitude first, with latitudes within 90."

@@ -44,17 +44,13 @@ class BevNcc(PoseMethod):
         # The sums of a correlation coefficient, each over only the ground that falls on the map.
         weights = area[:, None] * grey[:, None] ** like([0, 1, 2, 0, 1, 0])
         outputs = [slice(n, n + 1) for n in range(6)]
-        sums = correlate(
-            encoded_map[[0, 0, 0, 1, 1, 2]], projection, offsets_m[usable], weights, outputs, axis_m
-        )
+        sums = correlate(encoded_map[[0, 0, 0, 1, 1, 2]], projection, offsets_m[usable], weights, outputs, axis_m)
         overlap = sums[0]
         if overlap.max() < MIN_OVERLAP:
             return None
         a, aa, b, ab, bb = sums[1:] / overlap.clamp_min(MIN_OVERLAP)
         correlation = (ab - a * b) / ((aa - a * a).clamp_min(1e-3) * (bb - b * b).clamp_min(1e-3)).sqrt()
-        return Evidence(
-            self.recipe.sharpness * correlation * overlap.clamp(0, 1).sqrt() * (overlap >= MIN_OVERLAP)
-        )
+        return Evidence(self.recipe.sharpness * correlation * overlap.clamp(0, 1).sqrt() * (overlap >= MIN_OVERLAP))
 
     def _grey(self, rgb: np.ndarray) -> Tensor:
         return torch.tensor(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), dtype=torch.float32, device=self.device)

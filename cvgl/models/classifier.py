@@ -41,9 +41,7 @@ class ClassifierMethod(PairedMethod):
         recipe = self.recipe
         # One view at a time, as in the references: batch statistics are per view.
         per_head = torch.stack([self.head_embeddings(satellite), self.head_embeddings(drone)]).unbind(2)
-        logits = [
-            head.get_submodule("classify")(views) for head, views in zip(self.heads, per_head, strict=True)
-        ]
+        logits = [head.get_submodule("classify")(views) for head, views in zip(self.heads, per_head, strict=True)]
         entropy = F.cross_entropy(torch.cat(logits).flatten(0, 1), places.repeat(2 * len(logits)))
         losses = {"class": recipe.class_weight * 2 * entropy}  # summed over views, averaged over heads
         if recipe.triplet_weight:

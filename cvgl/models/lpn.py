@@ -24,6 +24,8 @@ class LPN(ClassifierMethod):
         for layer in getattr(self.backbone.net, "layer4", nn.Identity()).modules():
             if isinstance(layer, nn.Conv2d):
                 layer.stride = (1, 1)
+            elif isinstance(layer, nn.AvgPool2d):
+                layer.kernel_size = layer.stride = 1
         self.add_heads([self.backbone.channels] * self.recipe.rings)
 
     def branches(self, features: Features) -> list[Tensor]:

@@ -71,18 +71,14 @@ class PairedMethod(Trainable, RetrievalMethod):
         return pd.factorize(self.table.place, sort=True)[0]
 
     def plan_epoch(self, rng: np.random.Generator) -> np.ndarray:
-        return sample_pairs(
-            self.places, self.is_drone, self.recipe.batch_size, rng, self.recipe.sampler == "places"
-        )
+        return sample_pairs(self.places, self.is_drone, self.recipe.batch_size, rng, self.recipe.sampler == "places")
 
     def load_batch(self, rows: Tensor) -> dict[str, Tensor]:
         images = np.array([[self._load(self.paths[row]) for row in view] for view in rows.tolist()])
         return {"images": torch.from_numpy(images), "places": torch.from_numpy(self.places[rows.numpy()])}
 
     def losses(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        satellite, drone = self.extract_views(
-            augment_pair(self.recipe.augmentation, *as_float(batch["images"]))
-        )
+        satellite, drone = self.extract_views(augment_pair(self.recipe.augmentation, *as_float(batch["images"])))
         return self.pair_losses(satellite, drone, gathered(batch["places"])[0])
 
     def extract_views(self, views: list[Tensor]) -> list[Features]:
@@ -90,8 +86,7 @@ class PairedMethod(Trainable, RetrievalMethod):
         images = torch.cat(views)
         if self.recipe.micro_batch:
             parts = [
-                checkpoint(self.extract, part, use_reentrant=False)
-                for part in images.split(self.recipe.micro_batch)
+                checkpoint(self.extract, part, use_reentrant=False) for part in images.split(self.recipe.micro_batch)
             ]
             features = Features(*map(torch.cat, zip(*parts, strict=True)))
         else:

@@ -1,11 +1,13 @@
 """Retrieval methods: an image becomes a unit vector."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable
 from typing import Literal
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from PIL import Image
 from torch import Tensor
 
 from cvgl.embedding import embed_images
@@ -47,8 +49,10 @@ class RetrievalMethod(Method):
         parts = torch.stack([self.describe(self.extract(view)) for view in views]).sum(0)
         return F.normalize(F.normalize(parts, dim=2).flatten(1))
 
-    def embed(self, images: ImageSource | Sequence[ImageSource]) -> np.ndarray:
+    def embed(self, images: ImageSource | Iterable[ImageSource]) -> np.ndarray:
         """(N, D) unit vectors of files, PIL images or RGB arrays, preprocessing included."""
-        stacked = isinstance(images, np.ndarray) and images.ndim == 4
-        single = isinstance(images, ImageSource) and not stacked
-        return embed_images(self, [images] if single else list(images))  # type: ignore[arg-type, list-item]
+        if isinstance(images, str | os.PathLike | Image.Image) or (
+            isinstance(images, np.ndarray) and images.ndim in (2, 3)
+        ):
+            return embed_images(self, [images])
+        return embed_images(self, list(images))

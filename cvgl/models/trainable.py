@@ -71,9 +71,7 @@ class Trainable(Method):
     def attach(self, table: pd.DataFrame, seed: int = 0) -> None:
         """Take the training samples, and size whatever depends on them."""
         if self.recipe.batch_size % world_size():
-            raise UsageError(
-                f"batch_size={self.recipe.batch_size} must be a multiple of the {world_size()} devices."
-            )
+            raise UsageError(f"batch_size={self.recipe.batch_size} must be a multiple of the {world_size()} devices.")
         self.table, self.seed = table.reset_index(drop=True), seed
         self.progress = Progress()
 
@@ -135,9 +133,7 @@ class Trainable(Method):
     def train_dataloader(self) -> Batches:
         progress = self.progress
         if progress.plan is None:
-            progress.plan = torch.from_numpy(
-                self.plan_stage(np.random.default_rng([self.seed, progress.stage]))
-            )
+            progress.plan = torch.from_numpy(self.plan_stage(np.random.default_rng([self.seed, progress.stage])))
         mine = progress.plan[progress.step :].chunk(world_size(), dim=-1)[rank()]
         return Batches(self._load_pinned if self.device.type == "cuda" else self.load_batch, mine.unbind())
 

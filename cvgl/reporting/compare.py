@@ -56,9 +56,7 @@ def compare_runs(run_a: Path, run_b: Path, metric: str | None = None) -> list[di
 def _by_content(predictions: Predictions) -> dict[str, Any]:
     """In an order that two machines agree on, whatever their paths."""
     order = np.argsort(predictions.details["identity"], kind="stable")
-    means = {
-        name.replace("error_m", "mean_m"): values[order] for name, values in predictions.outcomes.items()
-    }
+    means = {name.replace("error_m", "mean_m"): values[order] for name, values in predictions.outcomes.items()}
     return {"means": means} | {name: predictions.details[name][order] for name in ("path", "place")}
 
 

@@ -64,9 +64,7 @@ def columns(board: Board) -> dict[str, list[Cell]]:
             table[metric].append(Cell(text, row.metrics.get(metric), board.is_best(row, metric)))
         if metric == board.metrics[0]:
             bounds = [row.intervals.get(metric) for row in rows]
-            table["95 % interval"] = [
-                Cell("{:.2f} to {:.2f}".format(*b), b[0]) if b else Cell("") for b in bounds
-            ]
+            table["95 % interval"] = [Cell("{:.2f} to {:.2f}".format(*b), b[0]) if b else Cell("") for b in bounds]
     table |= {
         "Seeds": numbers((len(row.seeds) for row in rows), "{}"),
         "Backbone": words(row.backbone for row in rows),
@@ -93,10 +91,7 @@ def csv_text(rows: Sequence[dict[str, Any]], first_columns: Sequence[str] = ()) 
     writer.writeheader()
     for row in rows:
         writer.writerow(
-            {
-                k: f"'{v}" if isinstance(v, str) and re.match(r"\s*[=+\-@]|[\t\r]", v) else v
-                for k, v in row.items()
-            }
+            {k: f"'{v}" if isinstance(v, str) and re.match(r"\s*[=+\-@]|[\t\r]", v) else v for k, v in row.items()}
         )
     return buffer.getvalue()
 
@@ -167,8 +162,7 @@ def to_latex(boards: Sequence[Board]) -> str:
     for number, board in enumerate(boards, 1):
         table = columns(board)
         alignment = "".join(
-            "p{7cm}" if n == "Notes" and board.quoted else "r" if is_numeric(c) else "l"
-            for n, c in table.items()
+            "p{7cm}" if n == "Notes" and board.quoted else "r" if is_numeric(c) else "l" for n, c in table.items()
         )
         rows = [
             " & ".join(rf"\textbf{{{escaped(c.text)}}}" if c.best else escaped(c.text) for c in row) + r" \\"
@@ -180,16 +174,12 @@ def to_latex(boards: Sequence[Board]) -> str:
             rf"\begin{{tabular}}{{{alignment}}}",
         ]
         lines += [r"\toprule", " & ".join(map(escaped, table)) + r" \\", r"\midrule", *rows, r"\bottomrule"]
-        lines += [r"\end{tabular}}", r"\end{table}"] + [r"\clearpage"] * (
-            number % 12 == 0
-        )  # LaTeX holds few floats
+        lines += [r"\end{tabular}}", r"\end{table}"] + [r"\clearpage"] * (number % 12 == 0)  # LaTeX holds few floats
     return "\n".join([*lines, r"\end{document}", ""])
 
 
 def to_html(boards: Sequence[Board]) -> str:
-    return render(
-        "leaderboard.html", boards=[(board, columns(board)) for board in boards], legend=legend(boards)
-    )
+    return render("leaderboard.html", boards=[(board, columns(board)) for board in boards], legend=legend(boards))
 
 
 def legend(boards: Sequence[Board]) -> str:

@@ -70,9 +70,7 @@ class Board:
     def is_best(self, row: Row, metric: str) -> bool:
         """Quoted rows mix protocols, so none of them is called best."""
         values = [other.metrics[metric] for other in self.rows if metric in other.metrics]
-        return not self.quoted and row.metrics.get(metric) == (min if lower_is_better(metric) else max)(
-            values
-        )
+        return not self.quoted and row.metrics.get(metric) == (min if lower_is_better(metric) else max)(values)
 
 
 def measured_boards(records: Iterable[Record]) -> list[Board]:
@@ -104,9 +102,7 @@ def measured_boards(records: Iterable[Record]) -> list[Board]:
 def _row(records: tuple[Record, ...], results: tuple[Result, ...]) -> Row:
     record, result = records[0], results[0]
     values = {
-        name: [r.metrics[name] for r in results]
-        for name in result.metrics
-        if all(name in r.metrics for r in results)
+        name: [r.metrics[name] for r in results] for name in result.metrics if all(name in r.metrics for r in results)
     }
     changes = [f"{key}={_brief(value)}" for key, value in record.changes.items() if key != "backbone"]
     timed = next((r for r in results if r.images_per_s), result)

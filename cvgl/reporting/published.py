@@ -34,9 +34,7 @@ def published_boards() -> list[Board]:
         Board(dataset, task, f"{height}m" if height else None, list(by_source.values()))
         for (dataset, task, height), by_source in sorted(rows.items())
     ]
-    for row in (
-        row for board in boards if board.task == "d2s" and board.dataset != "denseuav" for row in board.rows
-    ):
+    for row in (row for board in boards if board.task == "d2s" and board.dataset != "denseuav" for row in board.rows):
         # With one right answer per query, the official AP cannot exceed this.
         if row.metrics.get("AP", 0) > row.metrics["R@1"] + (100 - row.metrics["R@1"]) / 4 + 0.01:
             row.doubtful.add("AP")

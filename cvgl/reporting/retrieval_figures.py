@@ -38,10 +38,7 @@ def retrieval_figures(
     yield "recall", "Recall against the number of results considered.", figure
 
     worst_first = (
-        pd.Series(queries.place.to_numpy())
-        .iloc[np.argsort(-first_hit, kind="stable")]
-        .drop_duplicates()
-        .index
+        pd.Series(queries.place.to_numpy()).iloc[np.argsort(-first_hit, kind="stable")].drop_duplicates().index
     )
     shown = list(dict.fromkeys([*worst_first[:FAILURES], *np.argsort(first_hit, kind="stable")[:SUCCESSES]]))
     figure, grid = panels(len(shown), 2 + min(RESULTS, details["top"].shape[1]), 1.55)
@@ -61,16 +58,10 @@ def retrieval_figures(
     )
 
     places = queries.place.drop_duplicates().head(TSNE_PLACES).tolist()
-    sides = [
-        table[table.place.isin(places)].groupby("place").head(TSNE_VIEWS) for table in (queries, gallery)
-    ]
+    sides = [table[table.place.isin(places)].groupby("place").head(TSNE_VIEWS) for table in (queries, gallery)]
     if (count := sum(map(len, sides))) > 3:
-        vectors = model.embed(
-            [seen(row, model.recipe.image_size) for side in sides for _, row in side.iterrows()]
-        )
-        points = TSNE(perplexity=min(10, (count - 1) / 3), init="random", random_state=0).fit_transform(
-            vectors
-        )
+        vectors = model.embed([seen(row, model.recipe.image_size) for side in sides for _, row in side.iterrows()])
+        points = TSNE(perplexity=min(10, (count - 1) / 3), init="random", random_state=0).fit_transform(vectors)
         figure, axes = chart()
         for side, xy, marker in zip(sides, np.split(points, [len(sides[0])]), "o*", strict=True):
             colours = [places.index(place) for place in side.place]

@@ -18,9 +18,7 @@ from cvgl.reporting.drawing import RIGHT, WRONG, Figures, chart, panels, show
 from cvgl.rover import Fix, Frame, Map
 
 
-def rover_figures(
-    model: Method, task: Task, predictions: Predictions, perturbation: Perturbation | None
-) -> Figures:
+def rover_figures(model: Method, task: Task, predictions: Predictions, perturbation: Perturbation | None) -> Figures:
     queries = in_stored_order(task.queries, predictions.details["identity"])
     error_m = predictions.outcomes["error_m"]
     figure, axes = chart()
@@ -42,9 +40,7 @@ def rover_figures(
         rows = queries.loc[[n, *same_stop]]
         frames, map = load_frames(rows, perturbation), load_map(rows, perturbation)
         show(frame_axes, frames[0].image, f"{name} frame: {error_m[n]:.2f} m off")
-        _draw_fix(
-            map_axes, localizer(model)(frames, map), map, np.array([row.x_m, row.y_m, frames[0].prior_m[2]])
-        )
+        _draw_fix(map_axes, localizer(model)(frames, map), map, np.array([row.x_m, row.y_m, frames[0].prior_m[2]]))
     figure.legend(*grid[1, -1].get_legend_handles_labels(), loc="outside lower center", ncols=2)
     yield (
         "probability",
@@ -60,18 +56,14 @@ def rover_figures(
         frames = load_frames(rows, perturbation)
         truth_m = np.array([row.x_m, row.y_m, frames[0].prior_m[2]])
         with model.evaluating():
-            figures = list(
-                _graph_figures(model, frames[0], frames[-1], load_map(rows, perturbation), truth_m)
-            )
+            figures = list(_graph_figures(model, frames[0], frames[-1], load_map(rows, perturbation), truth_m))
         yield from figures
 
 
 def _draw_fix(axes: Axes, fix: Fix, map: Map, truth_m: np.ndarray) -> None:
     show(axes, map.image, fix.reason or f"uncertainty {fix.uncertainty_m:.2f} m")
     if fix.position_m is not None and fix.probability is not None:
-        grid_m = np.stack(
-            np.meshgrid(np.asarray(fix.x_m), np.asarray(fix.y_m), truth_m[2:], indexing="ij"), axis=-1
-        )
+        grid_m = np.stack(np.meshgrid(np.asarray(fix.x_m), np.asarray(fix.y_m), truth_m[2:], indexing="ij"), axis=-1)
         u, v = np.moveaxis(map.to_pixels(grid_m[:, :, 0]), -1, 0)
         axes.pcolormesh(u, v, np.log(fix.probability + 1e-12), cmap="magma", alpha=0.55, shading="nearest")
         estimate_px = map.to_pixels(np.append(fix.position_m, truth_m[2]))

@@ -43,24 +43,17 @@ def print_boards(boards: Iterable[Board]) -> None:
     for board in boards:
         table = columns(board)
         for name in DROPPED_WHEN_NARROW:
-            width = sum(
-                max(len(name), *(len(cell.text) for cell in cells)) + 3 for name, cells in table.items()
-            )
+            width = sum(max(len(name), *(len(cell.text) for cell in cells)) + 3 for name, cells in table.items())
             if width > _console().width:
                 table.pop(name, None)
         rows = zip(*table.values(), strict=True)
-        print_table(
-            board.title, list(table), [[Text(c.text, "bold" if c.best else "") for c in row] for row in rows]
-        )
+        print_table(board.title, list(table), [[Text(c.text, "bold" if c.best else "") for c in row] for row in rows])
 
 
 def print_results(results: Sequence[Result]) -> None:
     first = results[0]
     metrics = headlines(name for result in results for name in result.metrics)
-    rows = [
-        [r.label, *(f"{r.metrics[name]:.2f}" if name in r.metrics else "" for name in metrics)]
-        for r in results
-    ]
+    rows = [[r.label, *(f"{r.metrics[name]:.2f}" if name in r.metrics else "" for name in metrics)] for r in results]
     print_table(f"{first.method} on {first.dataset} ({first.remarks})", ["Task", *metrics], rows)
 
 

@@ -54,14 +54,10 @@ class Backbone(nn.Module):
 
     def level_info(self, levels: Sequence[int] | None = None) -> list[dict[str, Any]]:
         if not hasattr(self.net, "forward_intermediates"):
-            raise UsageError(
-                f"timm does not expose the inner layers of {self.name}. Choose another backbone."
-            )
+            raise UsageError(f"timm does not expose the inner layers of {self.name}. Choose another backbone.")
         info = list(self.net.feature_info)
         if levels and max(levels) >= len(info):
-            raise UsageError(
-                f"{self.name} has {len(info)} levels, but the recipe asks for {max(levels) + 1}."
-            )
+            raise UsageError(f"{self.name} has {len(info)} levels, but the recipe asks for {max(levels) + 1}.")
         return info if levels is None else [info[level] for level in levels]
 
     def levels(self, images: Tensor, levels: Sequence[int]) -> list[Tensor]:
@@ -108,6 +104,4 @@ def _create(recipe: BackboneRecipe, any_size: bool) -> nn.Module:
             "another with --set backbone=NAME. Only pretrained=false starts from random weights."
         )
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise UsageError(
-            f"Cannot create the backbone {name}: {cause}.{remedy * recipe.pretrained}"
-        ) from error
+        raise UsageError(f"Cannot create the backbone {name}: {cause}.{remedy * recipe.pretrained}") from error

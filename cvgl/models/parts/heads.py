@@ -49,9 +49,7 @@ class AxisGates(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.cw, self.hc = (
-            nn.Sequential(
-                nn.Conv2d(2, 1, 7, padding=3, bias=False), nn.BatchNorm2d(1, momentum=0.01), nn.Sigmoid()
-            )
+            nn.Sequential(nn.Conv2d(2, 1, 7, padding=3, bias=False), nn.BatchNorm2d(1, momentum=0.01), nn.Sigmoid())
             for _ in range(2)
         )
 

@@ -11,9 +11,7 @@ def learned_logit_scale() -> nn.Parameter:
     return nn.Parameter(torch.tensor(math.log(1 / 0.07)))
 
 
-def symmetric_info_nce(
-    satellite: Tensor, drone: Tensor, logit_scale: Tensor, smoothing: float = 0.1
-) -> Tensor:
+def symmetric_info_nce(satellite: Tensor, drone: Tensor, logit_scale: Tensor, smoothing: float = 0.1) -> Tensor:
     logits = logit_scale.exp() * F.normalize(satellite) @ F.normalize(drone).T
     match = torch.arange(len(logits), device=logits.device)
     rows, columns = (F.cross_entropy(x, match, label_smoothing=smoothing) for x in (logits, logits.T))

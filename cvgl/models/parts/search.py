@@ -50,9 +50,7 @@ def correlate(
     resampling; under a perspective map, points off the terrain's median level drift away from the prior.
     """
     size, step_m = len(axis_m), (axis_m[-1] - axis_m[0]) / (len(axis_m) - 1)
-    plane = torch.column_stack(
-        [projection[:, :2], projection[:, 2] * offsets_m[:, 2].median() + projection[:, 3]]
-    )
+    plane = torch.column_stack([projection[:, :2], projection[:, 2] * offsets_m[:, 2].median() + projection[:, 3]])
     on_plane = F.pad(project(projection, offsets_m), (0, 1), value=1) @ plane.double().inverse().float().T
     cells = on_plane[:, :2] / on_plane[:, 2:] / step_m
     first = cells.amin(0).floor()
@@ -67,21 +65,15 @@ def correlate(
 
     x_m, y_m = (axis_m[0] + (first[n] + torch.arange(shape[n], device=field.device)) * step_m for n in (0, 1))
     homogeneous = x_m[:, None, None] * plane[:, 0] + (y_m[:, None] * plane[:, 1] + plane[:, 2])
-    ground = F.grid_sample(
-        field[None], (homogeneous[..., :2] / homogeneous[..., 2:])[None], align_corners=False
-    )[0]
+    ground = F.grid_sample(field[None], (homogeneous[..., :2] / homogeneous[..., 2:])[None], align_corners=False)[0]
 
     kernel = field.new_zeros(len(field), extent[0] * extent[1])
     whole, part = cells.long(), cells.frac()
     for corner in whole.new_tensor([[0, 0], [0, 1], [1, 0], [1, 1]]):
         row, column = (whole + corner).T
-        kernel.index_add_(
-            1, row * extent[1] + column, weights.T * torch.where(corner == 1, part, 1 - part).prod(1)
-        )
+        kernel.index_add_(1, row * extent[1] + column, weights.T * torch.where(corner == 1, part, 1 - part).prod(1))
     spectra = torch.fft.rfft2(ground) * torch.fft.rfft2(kernel.unflatten(1, extent), shape).conj()
-    return torch.fft.irfft2(torch.stack([spectra[output].sum(0) for output in outputs]), shape)[
-        :, :size, :size
-    ]
+    return torch.fft.irfft2(torch.stack([spectra[output].sum(0) for output in outputs]), shape)[:, :size, :size]
 
 
 def best_offset(views: Sequence[Evidence], axis_m: Tensor, refine: bool) -> tuple[Tensor, Tensor]:
@@ -100,9 +92,7 @@ def best_offset(views: Sequence[Evidence], axis_m: Tensor, refine: bool) -> tupl
     around = torch.cartesian_prod(*[torch.arange(-1, 2, device=logits.device)] * 2)
 
     def with_neighbours(cells: Tensor) -> Tensor:
-        rows, columns = (
-            (torch.stack([cells // size, cells % size], -1)[:, None] + around).clamp(0, size - 1).unbind(-1)
-        )
+        rows, columns = (torch.stack([cells // size, cells % size], -1)[:, None] + around).clamp(0, size - 1).unbind(-1)
         return (rows * size + columns).flatten()
 
     peaks = logits.where(logits == sliding_max(logits, 1), -torch.inf).flatten().topk(PEAKS).indices
@@ -118,9 +108,7 @@ def best_offset(views: Sequence[Evidence], axis_m: Tensor, refine: bool) -> tupl
     for halvings in range(1, 5 if refine else 0):
         trials_m = (best_m + around * step_m / 2**halvings).clamp(axis_m[0], axis_m[-1])
         best_m = trials_m[exact(trials_m).argmax()]
-    return best_m, torch.where(scored.isneginf(), logits.flatten().minimum(scored.max()), scored).view(
-        size, size
-    )
+    return best_m, torch.where(scored.isneginf(), logits.flatten().minimum(scored.max()), scored).view(size, size)
 
 
 def sliding_max(x: Tensor, radius: int) -> Tensor:

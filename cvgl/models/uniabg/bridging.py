@@ -35,9 +35,7 @@ class Adversary:
         for inputs, outputs in itertools.pairwise((channels, *DISCRIMINATOR_WIDTHS)):
             self.net.extend([nn.Linear(inputs, outputs), nn.BatchNorm1d(outputs), nn.ReLU()])
         self.net.append(nn.Linear(DISCRIMINATOR_WIDTHS[-1], 3)).to(device)
-        self.optimizer = torch.optim.SGD(
-            self.net.parameters(), 0.01, momentum=0.9, weight_decay=5e-4, nesterov=True
-        )
+        self.optimizer = torch.optim.SGD(self.net.parameters(), 0.01, momentum=0.9, weight_decay=5e-4, nesterov=True)
 
     def learn(self, views: Tensor) -> float:
         """One step on (3, B, D) features of the satellite, drone and pseudo views."""

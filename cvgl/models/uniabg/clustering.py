@@ -69,9 +69,7 @@ def _closest(points: Tensor, half_squares: Tensor, k: int) -> tuple[Tensor, Tens
                 closeness = torch.nn.functional.pad(
                     closeness, (0, -width % GROUP, 0, -height % GROUP), value=-torch.inf
                 )
-            merge(
-                rows, closeness[:height], closeness[:height].unflatten(1, (-1, GROUP)).amax(2), columns.start
-            )
+            merge(rows, closeness[:height], closeness[:height].unflatten(1, (-1, GROUP)).amax(2), columns.start)
             if rows != columns:
                 merge(
                     columns,

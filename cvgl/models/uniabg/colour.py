@@ -6,9 +6,7 @@ from torch import Tensor
 EPSILON = 1e-7
 RGB_TO_LMS = torch.tensor([[0.3811, 0.5783, 0.0402], [0.1967, 0.7244, 0.0782], [0.0241, 0.1288, 0.8444]])
 LMS_TO_RGB = torch.tensor([[4.4679, -3.5873, 0.1193], [-1.2186, 2.3809, -0.1624], [0.0497, -0.2439, 1.2045]])
-LOG_LMS_TO_LAB = torch.nn.functional.normalize(
-    torch.tensor([[1.0, 1, 1], [1, 1, -2], [1, -1, 0]])
-)  # orthonormal
+LOG_LMS_TO_LAB = torch.nn.functional.normalize(torch.tensor([[1.0, 1, 1], [1, 1, -2], [1, -1, 0]]))  # orthonormal
 
 
 def _to_lab(images: Tensor) -> Tensor:

@@ -61,9 +61,7 @@ class UniABG(DAC):
 
     def attach(self, table: pd.DataFrame, seed: int = 0) -> None:
         # Ordered by content, tiles first: neither a name nor a place can leak through the order.
-        samples = table[["path", "view"]].assign(
-            drone=table.view != "satellite", content=file_digests(table.path)
-        )
+        samples = table[["path", "view"]].assign(drone=table.view != "satellite", content=file_digests(table.path))
         super().attach(samples.drop_duplicates(["drone", "content"]).sort_values(["drone", "content"]), seed)
         self.tile_rows, self.drone_rows = np.flatnonzero(~self.is_drone), np.flatnonzero(self.is_drone)
         self.initial_state = {name: tensor.to("cpu", copy=True) for name, tensor in self.state_dict().items()}
@@ -96,11 +94,7 @@ class UniABG(DAC):
         if "colours" not in self.progress.extra:
             self.progress.extra["colours"] = self._compute(self.tile_rows, colour_statistics, None).mean(0)
         tiles, drones = self._features(self.tile_rows), self._features(self.drone_rows)
-        return (
-            self._plan_bridging(tiles, drones, rng)
-            if self.round < 0
-            else self._plan_round(tiles, drones, rng)
-        )
+        return self._plan_bridging(tiles, drones, rng) if self.round < 0 else self._plan_round(tiles, drones, rng)
 
     def _plan_bridging(self, tiles: Tensor, drones: Tensor, rng: np.random.Generator) -> np.ndarray:
         recipe, clusters = self.recipe, self._cluster(drones)
@@ -119,15 +113,11 @@ class UniABG(DAC):
             clusters = self._cluster(drones)
             views = map(self._centred, (drones, self._features(self.drone_rows, pseudo=True), tiles))
             tau = recipe.tau if recipe.voting == "paper" else None
-            chosen, confidence = filtered_pairs(
-                next(views), next(views), next(views), clusters, recipe.k, tau
-            )
+            chosen, confidence = filtered_pairs(next(views), next(views), next(views), clusters, recipe.k, tau)
             chosen[confidence < recipe.min_confidence - recipe.confidence_step * self.round] = -1
             counts = _cluster_counts(clusters)
         else:
-            chosen = top_tiles(F.normalize(self._centred(drones)), F.normalize(self._centred(tiles)), 1)[1][
-                :, 0
-            ]
+            chosen = top_tiles(F.normalize(self._centred(drones)), F.normalize(self._centred(tiles)), 1)[1][:, 0]
         kept = chosen[chosen >= 0]
         self._relabel(chosen, **counts, pairs=len(kept))
         if (places := len(kept.unique())) < recipe.batch_size:
@@ -143,9 +133,7 @@ class UniABG(DAC):
 
     def _cluster(self, drones: Tensor) -> Tensor:
         recipe = self.recipe
-        labels = from_all(
-            cluster(self._centred(drones), recipe.k1, recipe.k2, recipe.eps, recipe.min_samples)
-        )[0]
+        labels = from_all(cluster(self._centred(drones), recipe.k1, recipe.k2, recipe.eps, recipe.min_samples))[0]
         if labels.max() < 1:
             noise = labels.max() < 0
             remedy = f"Lower min_samples (now {recipe.min_samples}) or raise" if noise else "Lower"
@@ -161,10 +149,7 @@ class UniABG(DAC):
 
     def _relabel(self, drone_labels: Tensor, **counts: int) -> None:
         self.places[self.drone_rows] = from_all(drone_labels.cpu().numpy())[0]
-        say(
-            f"{self._stage_name()}: "
-            + ", ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in counts.items())
-        )
+        say(f"{self._stage_name()}: " + ", ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in counts.items()))
         self.record(**counts)
 
     def _stage_name(self) -> str:
@@ -172,22 +157,16 @@ class UniABG(DAC):
 
     def _features(self, rows: np.ndarray, pseudo: bool = False) -> Tensor:
         def pooled(images: Tensor) -> Tensor:
-            return self.extract(
-                pseudo_view(images, self.progress.extra["colours"]) if pseudo else images
-            ).pooled
+            return self.extract(pseudo_view(images, self.progress.extra["colours"]) if pseudo else images).pooled
 
         return self._compute(rows, pooled, "Extracting features")
 
     def _compute(self, rows: np.ndarray, compute: Callable[[Tensor], Tensor], label: str | None) -> Tensor:
         paths = my_share([self.paths[row] for row in rows])
-        mine = list(
-            run_batches(self, paths, compute, partial(load_square, size_px=self.recipe.image_size), label)
-        )
+        mine = list(run_batches(self, paths, compute, partial(load_square, size_px=self.recipe.image_size), label))
         values = np.concatenate([batch for batches in from_all(mine) for batch in batches])
         if not np.isfinite(values).all():
-            raise UsageError(
-                f"{self._stage_name()}: the features are not finite. Lower lr, or try --precision fp32."
-            )
+            raise UsageError(f"{self._stage_name()}: the features are not finite. Lower lr, or try --precision fp32.")
         return torch.from_numpy(values).to(self.device)
 
     def losses(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:

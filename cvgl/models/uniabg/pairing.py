@@ -22,9 +22,7 @@ def filtered_pairs(
     takes its members' favourite. With `tau`, votes are weighed as the paper's Eqs. 21-23 suggest.
     """
     drones, pseudo_views, tiles = (F.normalize(x) for x in (drones, pseudo_views, tiles))
-    (direct, candidates), (bridged, seconded) = (
-        top_tiles(views, tiles, k) for views in (drones, pseudo_views)
-    )
+    (direct, candidates), (bridged, seconded) = (top_tiles(views, tiles, k) for views in (drones, pseudo_views))
     same = candidates[:, :, None] == seconded[:, None]
     agreed = same.any(2) & (clusters >= 0)[:, None]
     if tau is None:
@@ -39,8 +37,6 @@ def filtered_pairs(
     most = totals.new_zeros(n_clusters).scatter_reduce(0, owner, totals, "amax", include_self=False)
     won = totals == most[owner]
     # The spare last entry is what noise, labelled -1, picks up.
-    choice = clusters.new_full((n_clusters + 1,), -1).scatter_reduce(
-        0, owner[won], ballots[won] % len(tiles), "amax"
-    )
+    choice = clusters.new_full((n_clusters + 1,), -1).scatter_reduce(0, owner[won], ballots[won] % len(tiles), "amax")
     chosen = choice[clusters]
     return chosen, (drones * tiles[chosen]).sum(1) * (pseudo_views * tiles[chosen]).sum(1)

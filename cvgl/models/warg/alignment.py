@@ -44,9 +44,7 @@ class MapField:
         self.pyramid = [level.contiguous(memory_format=torch.channels_last) for level in pyramid]
         ceiling = max(float(level[:, -1].max()) for level in pyramid)
         self.field = torch.zeros_like(self.pyramid[-1][0])
-        self.off_map_weight = len(pyramid) * float(
-            torch.tensor(-ceiling).clamp(-SALIENCY_SPAN, SALIENCY_SPAN).exp()
-        )
+        self.off_map_weight = len(pyramid) * float(torch.tensor(-ceiling).clamp(-SALIENCY_SPAN, SALIENCY_SPAN).exp())
         for level in pyramid:
             sampled = resized(level, self.field.shape[1:], align_corners=False)[0]
             weight = (sampled[-1] - ceiling).clamp_min(-SALIENCY_SPAN).exp()

@@ -48,13 +48,10 @@ class DPT(nn.Module):
         )
         self.skips = nn.ModuleList(Residual(width) for _ in range(3))
         # The 1 x 1 commutes with bilinear upsampling, so it goes first, on a quarter of the pixels.
-        self.fuse = nn.ModuleList(
-            nn.Sequential(Residual(width), nn.Conv2d(width, width, 1)) for _ in range(4)
-        )
+        self.fuse = nn.ModuleList(nn.Sequential(Residual(width), nn.Conv2d(width, width, 1)) for _ in range(4))
         self.narrow = nn.ModuleList(conv3(width, width // 2) for _ in self.strides)
         self.widen = nn.ModuleList(
-            nn.Sequential(conv3(width // 2, width), nn.ReLU(), nn.Conv2d(width, width, 1))
-            for _ in self.strides
+            nn.Sequential(conv3(width // 2, width), nn.ReLU(), nn.Conv2d(width, width, 1)) for _ in self.strides
         )
 
     def forward(self, levels: list[Tensor], size_px: int) -> list[Tensor]:
@@ -78,9 +75,7 @@ class LightDecoder(nn.Module):
     def __init__(self, channels: Sequence[int], tokens: bool) -> None:
         super().__init__()
         width = self.width
-        self.lateral = nn.ModuleList(
-            nn.Sequential(nn.Conv2d(n, width, 1), nn.GroupNorm(4, width)) for n in channels
-        )
+        self.lateral = nn.ModuleList(nn.Sequential(nn.Conv2d(n, width, 1), nn.GroupNorm(4, width)) for n in channels)
         self.fuse = nn.ModuleList(
             nn.Sequential(conv3(width, width), nn.GroupNorm(4, width), nn.GELU()) for _ in self.strides
         )
@@ -110,7 +105,4 @@ class Encoder(nn.Module):
         )
 
     def forward(self, levels: list[Tensor], size_px: int) -> list[Tensor]:
-        return [
-            torch.cat([self.feature(x), self.saliency(x)], dim=1).float()
-            for x in self.decoder(levels, size_px)
-        ]
+        return [torch.cat([self.feature(x), self.saliency(x)], dim=1).float() for x in self.decoder(levels, size_px)]

@@ -59,16 +59,12 @@ class WARG(Trainable, PoseMethod):
         if tokens:
             self.levels = TAPPED_BLOCKS.get(len(info)) or [-(-len(info) * n // 4) - 1 for n in (1, 2, 3, 4)]
         if recipe.decoder == "dpt" and len(self.levels) < 4:
-            raise UsageError(
-                "The DPT decoder needs four backbone levels. Raise backbone_levels, or set decoder=light."
-            )
+            raise UsageError("The DPT decoder needs four backbone levels. Raise backbone_levels, or set decoder=light.")
         self.multiple_px: int = info[0]["reduction"] if tokens else 16
         decoder = DPT if recipe.decoder == "dpt" else LightDecoder
         channels = [info[level]["num_chs"] for level in self.levels]
         self.strides = decoder.strides
-        self.encoders = nn.ModuleList(
-            Encoder(decoder(channels, tokens)) for _ in range(2 - recipe.share_weights)
-        )
+        self.encoders = nn.ModuleList(Encoder(decoder(channels, tokens)) for _ in range(2 - recipe.share_weights))
         self.logit_scale = learned_logit_scale()
 
     def size_px(self, view: View) -> int:
@@ -98,9 +94,7 @@ class WARG(Trainable, PoseMethod):
             )
         )
         pyramid, repeatable = self.encode(frame.image, "rover"), torch.Generator(self.device).manual_seed(0)
-        return build_graph(
-            pyramid, depth_m, rays, self.recipe.nodes_per_scale, self.recipe.node_selection, repeatable
-        )
+        return build_graph(pyramid, depth_m, rays, self.recipe.nodes_per_scale, self.recipe.node_selection, repeatable)
 
     def weigh(self, frame: Frame, map: Map, encoded_map: MapField, axis_m: Tensor) -> Evidence | None:
         projection = axis_m.new_tensor(map.unit_projection(frame.prior_m))
@@ -110,10 +104,7 @@ class WARG(Trainable, PoseMethod):
         scale = self.logit_scale.exp()
 
         def exact(offsets_m: Tensor) -> Tensor:
-            return (
-                scale
-                * agreement(graph, field.pyramid, projection[None], F.pad(offsets_m, (0, 1))[None])[0][0]
-            )
+            return scale * agreement(graph, field.pyramid, projection[None], F.pad(offsets_m, (0, 1))[None])[0][0]
 
         approximate = field.approximate_agreement(graph, projection, axis_m)
         return None if approximate is None else Evidence(scale * approximate, exact)
@@ -142,9 +133,7 @@ class WARG(Trainable, PoseMethod):
                 "depth_m": self._in_range(frame.depth_at(size_px), frame, map),
                 "unit_to_ray": frame.unit_to_ray.astype(np.float32),
                 # About the true position, which is therefore the offset zero.
-                "projection": map.unit_projection((sample.x_m, sample.y_m, frame.prior_m[2])).astype(
-                    np.float32
-                ),
+                "projection": map.unit_projection((sample.x_m, sample.y_m, frame.prior_m[2])).astype(np.float32),
                 "map_side_m": np.array(map.side_m(frame.prior_m[2]), np.float32),
             }
 
@@ -153,13 +142,9 @@ class WARG(Trainable, PoseMethod):
     def plan_epoch(self, rng: np.random.Generator) -> np.ndarray:
         size = self.recipe.batch_size
         groups = (
-            self.table.groupby("map_id", sort=False).indices.values()
-            if self.recipe.share_map
-            else [self.table.index]
+            self.table.groupby("map_id", sort=False).indices.values() if self.recipe.share_map else [self.table.index]
         )
-        return rng.permutation(
-            np.concatenate([cycle(rows, max(len(rows) // size, 1), size, rng) for rows in groups])
-        )
+        return rng.permutation(np.concatenate([cycle(rows, max(len(rows) // size, 1), size, rng) for rows in groups]))
 
     def load_batch(self, rows: Tensor) -> dict[str, Tensor]:
         samples = [self._load(row) for row in rows.tolist()]
@@ -179,19 +164,13 @@ class WARG(Trainable, PoseMethod):
             spread = torch.rand(len(self.strides), recipe.negatives, 2, device=self.device) * 2 - 1
         else:
             spread = torch.cartesian_prod(*[torch.linspace(-1, 1, 32, device=self.device)] * 2)
-        negatives = (spread * spread.new_tensor(self.strides)[:, None, None] * recipe.negative_reach).flatten(
-            0, 1
-        )
-        positions_m = (
-            F.pad(negatives, (0, 1, 1, 0)) * batch["map_side_m"][:, None, None]
-        )  # the truth comes first
+        negatives = (spread * spread.new_tensor(self.strides)[:, None, None] * recipe.negative_reach).flatten(0, 1)
+        positions_m = F.pad(negatives, (0, 1, 1, 0)) * batch["map_side_m"][:, None, None]  # the truth comes first
         together, alone = agreement(graph, self(maps, "map"), projection, positions_m)
 
         scores = {"all_strides": together}
         for n, (stride, score) in enumerate(zip(self.strides, alone, strict=True)):
-            scores[f"stride_{stride}"] = torch.cat(
-                [score[:, :1], score[:, 1:].chunk(len(alone), dim=1)[n]], dim=1
-            )
+            scores[f"stride_{stride}"] = torch.cat([score[:, :1], score[:, 1:].chunk(len(alone), dim=1)[n]], dim=1)
         usable = graph.present.any(1)
         return {
             name: -((self.logit_scale.exp() * score).log_softmax(1)[:, 0] * usable).mean()
