@@ -81,7 +81,7 @@ def bench(
     options = parse_assignments(assignments or [])
     writers = [formats.writer(path) for path in output or []]
     if suite:
-        steps = suites.load_suite(suite, given | {"set": {key: [value] for key, value in options.items()}})
+        steps = suites.load_suite(suite, given, options)
     else:
         steps = [suites.Step(job=jobs.Job.parse(given | {"options": options}))]
         plan = jobs.resolve(steps[0].job)

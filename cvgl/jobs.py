@@ -56,6 +56,12 @@ class Plan:
         return issubclass(self.method, Trainable) and not self.job.checkpoint
 
 
+def option_names(job: Job) -> list[str]:
+    """All that `--set` can reach."""
+    method, dataset = registry.method_class(job.method), registry.dataset_class(job.dataset)
+    return [*method.recipe_class().model_fields, *dataset.Options.model_fields]
+
+
 def resolve(job: Job) -> Plan:
     method_entry, dataset_entry = registry.find("method", job.method), registry.find("dataset", job.dataset)
     name, method, dataset = method_entry.name, method_entry.load(), dataset_entry.load()
@@ -80,7 +86,7 @@ def resolve(job: Job) -> Plan:
     recipe_keys, dataset_keys = method.recipe_class().model_fields, dataset.Options.model_fields
     for key in job.options:
         if key not in recipe_keys and key not in dataset_keys:
-            raise unknown(f"option of {name} and {dataset_entry.name}", key, [*recipe_keys, *dataset_keys])
+            raise unknown(f"option of {name} and {dataset_entry.name}", key, option_names(job))
     # Saved weights bring their own recipe, unless training starts from them under a named preset.
     inherited = card if card and (job.checkpoint or not job.preset) else None
     preset = inherited.preset if inherited else job.preset or ("paper" if source else dataset.default_preset)

@@ -70,7 +70,7 @@ class Map:
     def orthophoto(cls, image: ImageSource, m_per_px: float, top_left_m: ArrayLike = (0, 0)) -> "Map":
         """A north-up image whose top left corner is at the world's (x, y) `top_left_m`."""
         north_px, east_px = np.asarray(top_left_m) / m_per_px
-        return cls(image, [[0, 1 / m_per_px, 0, -east_px], [-1 / m_per_px, 0, 0, north_px], [0, 0, 0, 1]])
+        return cls(image, np.array([[0, 1 / m_per_px, 0, -east_px], [-1 / m_per_px, 0, 0, north_px], [0, 0, 0, 1]]))
 
     @classmethod
     def perspective(

@@ -198,7 +198,7 @@ class Run:
         predictions = evaluate(task, plan.job.protocol, plan.perturbation)
         placed = predictions.details.get("placed")
         result = Result(
-            **conditions,  # type: ignore[arg-type]
+            **conditions,
             method=plan.method_name,
             metrics=summarize(predictions.outcomes),
             intervals=intervals(predictions.outcomes, predictions.details["place"]),

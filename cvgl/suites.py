@@ -11,7 +11,7 @@ from cvgl import hardware
 from cvgl.console import say
 from cvgl.errors import UsageError, listing, unknown
 from cvgl.files import CONFIGS
-from cvgl.jobs import Job, resolve
+from cvgl.jobs import Job, option_names, resolve
 from cvgl.options import Options, read_yaml
 from cvgl.records import MODEL_FILE, Result
 from cvgl.runner import run_plan
@@ -37,8 +37,11 @@ class Step(Options):
         return f"{self.job} with the {self.role} of {self.after}" if self.after else str(self.job)
 
 
-def load_suite(name: str, overrides: dict[str, Any]) -> list[Step]:
-    """The jobs of a shipped suite or a file, all checked. `overrides` are job keys from the command line."""
+def load_suite(name: str, overrides: dict[str, Any], options: dict[str, Any]) -> list[Step]:
+    """The jobs of a shipped suite or a file, all checked.
+
+    `overrides` replace keys of every job; `options` reach the jobs whose method or dataset has them.
+    """
     path = Path(name)
     if not path.is_file():
         shipped = {file.stem: file for file in (CONFIGS / "suites").glob("*.yaml")}
@@ -53,7 +56,10 @@ def load_suite(name: str, overrides: dict[str, Any]) -> list[Step]:
         points = [
             dict(zip(axes, values, strict=True)) for axes in grids for values in itertools.product(*axes.values())
         ]
-        steps = list({step.model_dump_json(): step for step in map(_step, points)}.values())
+        steps = list({step.model_dump_json(): step for step in (_step(point, options) for point in points)}.values())
+        for key in options:
+            if not any(key in step.job.options for step in steps):
+                raise unknown("option", key, {name for step in steps for name in option_names(step.job)})
         for job in (job for step in steps for job in (step.after, step.job) if job):
             resolve(job)
     except UsageError as error:
@@ -80,18 +86,20 @@ def _axes(
     return axes
 
 
-def _step(point: dict[str, Any]) -> Step:
+def _step(point: dict[str, Any], offered: dict[str, Any]) -> Step:
     options = {key.removeprefix("set."): point.pop(key) for key in list(point) if key.startswith("set.")}
-    sources = {
-        role: point.pop(key) for role, key in (("checkpoint", "train_on"), ("init", "pretrain_on")) if key in point
-    }
-    job = Job.parse(point | {"options": options})
+    sources = {"checkpoint": point.pop("train_on", None), "init": point.pop("pretrain_on", None)}
+
+    def with_options(job: Job, required: dict[str, Any]) -> Job:
+        known = option_names(job)
+        taken = {key: value for key, value in (options | offered).items() if key in known}
+        return job.model_copy(update={"options": required | taken})
+
+    job = with_options(Job.parse(point), options)
     for role, dataset in sources.items():
         if dataset:
-            method_keys = resolve(job).method.recipe_class().model_fields
-            own = {"dataset": dataset, "root": None, "protocol": "full", "perturb": None}
-            after = job.model_copy(update=own | {"options": {k: v for k, v in options.items() if k in method_keys}})
-            return Step(job=job, after=after, role=role)
+            after = job.model_copy(update={"dataset": dataset, "root": None, "protocol": "full", "perturb": None})
+            return Step(job=job, after=with_options(after, {}), role=role)
     return Step(job=job)
 
 

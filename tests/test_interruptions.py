@@ -28,7 +28,8 @@ def job(town, traverse):
             if method == "warg"
             else {"dataset": "custom", "root": town}
         )
-        return {"method": method, "out": out} | tiny(method, max_steps=6 if method == "warg" else 3) | data
+        stages = {"warg": {"max_steps": 6}, "uniabg": {"tile_steps": 2}}.get(method, {})
+        return {"method": method, "out": out} | tiny(method, **stages) | data
 
     return make
 
@@ -59,7 +60,7 @@ def test_a_run_killed_at_every_step_ends_as_if_it_never_was(job, monkeypatch, me
             results = cvgl.bench(**job(method, "interrupted"))
         except Killed:
             assert not list(Path("interrupted").rglob("record.json"))
-    assert finished == list(range({"mfaf": 3, "uniabg": 12, "warg": 6}[method]))
+    assert finished == list(range({"mfaf": 3, "uniabg": 14, "warg": 6}[method]))
     assert outcome(results) == expected
     assert not list(Path("interrupted").rglob("unfinished"))
 

@@ -13,18 +13,17 @@ paper:
   milestones: [80, 120]
 
 quick:
-  backbone: vit_small_patch14_dinov2.lvd142m
-  backbone_levels: 12
-  frozen_groups: 7
-  image_size: 84
+  backbone: convnext_tiny.fb_in22k_ft_in1k
+  frozen_groups: 3
+  image_size: 96
   augmentation: flight
   test_mirror: false
   test_rotations: 4
   batch_size: 16
-  max_steps: 300
+  max_steps: 200
   optimizer: adamw
   lr: 2e-3
-  backbone_lr: 1e-4
+  backbone_lr: 3e-4
   weight_decay: 0.01
   milestones: null
   warmup: 0.1

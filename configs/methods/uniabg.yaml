@@ -14,29 +14,28 @@ paper:
   stage1_lr: [0, 1.268e-6, 2.536e-6, 3.804e-6, 5.072e-6]
 
 quick:
-  backbone: vit_small_patch14_dinov2.lvd142m
-  backbone_levels: 12
-  frozen_groups: 7
-  image_size: 84
+  backbone: convnext_tiny.fb_in22k_ft_in1k
+  frozen_groups: 3
+  image_size: 96
   augmentation: flight
   test_mirror: false
   test_rotations: 4
   batch_size: 16
-  max_steps: 60
+  max_steps: 50
   optimizer: adamw
   lr: 2e-3
-  backbone_lr: 1e-4
+  backbone_lr: 3e-4
   weight_decay: 0.01
   milestones: null
   warmup: 0.1
-  stage1_lr: [1e-3]
-  stage1_steps: 60
+  sampler: places
+  tile_steps: 50
+  stage1_lr: [1e-4]
+  stage1_steps: 15
   adversarial_from: 0
-  k1: 8
-  k2: 3
-  eps: 0.55
-  min_samples: 2
-  rounds: 3
+  rounds: 2
+  min_confidence: 0.2
+  confidence_step: 0
   restart: false
   center_views: true
 

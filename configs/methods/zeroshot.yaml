@@ -3,6 +3,6 @@ paper:
   image_size: 224
 
 quick:
-  backbone_levels: 12
-  image_size: 84
+  backbone: convnext_tiny.fb_in22k_ft_in1k
+  image_size: 96
   test_rotations: 4

@@ -81,7 +81,9 @@ def write_town(folder: Path) -> None:
     terrain, colour, plants = build_town(np.random.default_rng(0))
     summer = colour * (0.55 + 0.5 * terrain.sunlight(150, 60, 16))[..., None]
     autumn = (
-        colour * (1 + plants * np.float32([0.25, -0.03, 0])) * (0.55 + 0.5 * terrain.sunlight(240, 45, 24))[..., None]
+        colour
+        * (1 + plants * np.array([0.25, -0.03, 0], np.float32))
+        * (0.55 + 0.5 * terrain.sunlight(240, 45, 24))[..., None]
     )
 
     def write_place(block: tuple[int, int]) -> list[dict[str, object]]:

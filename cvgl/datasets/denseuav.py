@@ -48,7 +48,7 @@ class DenseUAV(Dataset):
         return Data(joined(tables["train/drone"], tables["train/satellite"]), tasks, gaps, errors)
 
     def _positions(self, errors: list[str]) -> pd.DataFrame:
-        positions = {}
+        positions: dict[str, tuple[float, float]] = {}
         for name in ("train", "test", "ALL"):  # of repeated lines the last wins, as officially
             if (path := self.root / f"Dense_GPS_{name}.txt").is_file():
                 positions |= _read_gps(path, errors)

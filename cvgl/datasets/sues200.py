@@ -55,7 +55,7 @@ class SUES200(Dataset):
     def _read_raw(self, drone_folder: Path, height: str) -> dict[str, pd.DataFrame]:
         tiles = next(filter(Path.is_dir, self.root.glob(RAW_SATELLITE)), self.root / "satellite-view")
         views = {"drone": scan(drone_folder, "drone", height), "satellite": scan(tiles, "satellite")}
-        tables = {}
+        tables: dict[str, pd.DataFrame] = {}
         for view, table in views.items():
             tested = table.place.isin(TEST_PLACES)
             tables |= {

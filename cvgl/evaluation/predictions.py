@@ -32,7 +32,7 @@ class Predictions:
     @classmethod
     def load(cls, path: Path) -> "Predictions":
         try:
-            with np.lib.npyio.NpzFile(path, allow_pickle=False) as file:
+            with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
                 arrays = dict(file)
         except (OSError, ValueError, BadZipFile) as error:
             raise UsageError(

@@ -125,7 +125,7 @@ class Locator:
             to_ground = np.array(
                 [[0, -m_per_px, centre_m[0] + side_m / 2], [m_per_px, 0, centre_m[1] - side_m / 2], [0, 0, 1]]
             )
-            return found and (found, to_ground)
+            return (found, to_ground) if found else None
 
         best = None
         for tile in tiles[:CANDIDATES]:

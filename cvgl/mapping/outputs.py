@@ -68,7 +68,7 @@ def write_picture(path: Path, locations: Sequence[Location], map: Path) -> None:
     axes.imshow(raster.view(centre_m, side_m, 1600), extent=(west, east, south, north))
     for found, corners_m in outlines.values():
         (line,) = axes.plot(*corners_m[[0, 1, 2, 3, 0], ::-1].T, linewidth=1.2)
-        at_m = raster.from_lonlat([found.lon or 0, found.lat or 0])[::-1]
+        at_m = tuple(raster.from_lonlat([found.lon or 0, found.lat or 0])[::-1])
         axes.plot(*at_m, "o", color=line.get_color(), markeredgecolor="white")
         box = {"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 1}
         axes.annotate(

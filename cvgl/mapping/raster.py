@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyproj
@@ -37,7 +38,7 @@ class Raster:
                 f"{path} has no georeference: it needs a coordinate system and a geotransform. "
                 "Export it as a GeoTIFF, or add them with gdal_translate or gdalwarp."
             )
-        radii_m = {"a": crs.ellipsoid.semi_major_metre, "b": crs.ellipsoid.semi_minor_metre}
+        radii_m: dict[str, Any] = {"a": crs.ellipsoid.semi_major_metre, "b": crs.ellipsoid.semi_minor_metre}
         on_earth = abs(radii_m["a"] - 6.375e6) < 1e4
         self._geodetic = pyproj.Transformer.from_crs(crs, 4326 if on_earth else crs.geodetic_crs, always_xy=True)
         self.size_px = np.array([self.file.width, self.file.height])
@@ -60,7 +61,8 @@ class Raster:
         return np.stack(self._local(*np.asarray(lonlat_deg, float).T)[::-1], axis=-1)
 
     def to_lonlat(self, xy_m: ArrayLike) -> np.ndarray:
-        return np.stack(self._local(*np.asarray(xy_m, float).T[::-1], inverse=True), axis=-1)
+        north_m, east_m = np.asarray(xy_m, float).T
+        return np.stack(self._local(east_m, north_m, inverse=True), axis=-1)
 
     def crs_to_lonlat(self, easting_northing: ArrayLike) -> np.ndarray:
         return np.stack(self._geodetic.transform(*np.asarray(easting_northing, float).T), axis=-1)
@@ -69,7 +71,7 @@ class Raster:
         lon, lat = self.to_lonlat(xy_m).T
         if self.file.crs.is_geographic:  # longitudes may run from 0 to 360
             lon = self._centre_lon_deg + (lon - self._centre_lon_deg + 180) % 360 - 180
-        return np.stack(~self.file.transform * self._geodetic.transform(lon, lat, direction="INVERSE"), axis=-1)
+        return _apply(~self.file.transform, np.stack(self._geodetic.transform(lon, lat, direction="INVERSE"), axis=-1))
 
     def north_azimuth_rad(self, xy_m: ArrayLike) -> np.ndarray:
         """The angle from local x to true north, clockwise. It grows fast near a pole."""
@@ -89,7 +91,7 @@ class Raster:
         return cut(rgba, (corners_px - low) * shape / (high - low), size_px)
 
     def _pixels_to_lonlat(self, pixels: np.ndarray) -> np.ndarray:
-        return self.crs_to_lonlat(np.transpose(self.file.transform * tuple(pixels.T)))
+        return self.crs_to_lonlat(_apply(self.file.transform, pixels))
 
     def _read(self, window: Window, shape: tuple[int, int]) -> np.ndarray:
         stretch = self._stretch
@@ -131,6 +133,11 @@ class Raster:
                 yield
         except RasterioError as error:
             raise UsageError(f"Cannot read the map {self.path}: {error.__cause__ or error}") from None
+
+
+def _apply(transform: rasterio.Affine, points: np.ndarray) -> np.ndarray:
+    a, b, c, d, e, f = transform[:6]
+    return points @ [[a, d], [b, e]] + (c, f)
 
 
 def _in_area_of_use(crs: pyproj.CRS, lon_deg: float, lat_deg: float) -> bool:

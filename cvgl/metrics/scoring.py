@@ -87,7 +87,7 @@ def score(
 def score_file(path: Path, protocol: str = "full") -> dict[str, float]:
     names = [name for name in inspect.signature(score).parameters if name != "protocol"]
     try:
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as file:
+        with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
             arrays = {name: file[name] for name in names if name in file}
     except (OSError, ValueError, BadZipFile) as error:
         raise UsageError(f"Cannot read {path} as an .npz of plain arrays: {error}") from None

@@ -16,6 +16,8 @@ from cvgl.hardware import DTYPES, Precision, native_precision
 from cvgl.options import Options, read_yaml
 from cvgl.registry import name_of
 
+Supervision = Literal["supervised", "unsupervised", "untrained"]
+
 
 class Method(LightningModule):
     """Subclasses annotate `recipe` with their options' class, and make their network in `build`.
@@ -24,7 +26,7 @@ class Method(LightningModule):
     """
 
     kind: ClassVar[Literal["retrieval", "pose"]]
-    supervision: ClassVar[Literal["supervised", "unsupervised", "untrained"]] = "untrained"
+    supervision: ClassVar[Supervision] = "untrained"
     needs: ClassVar[frozenset[str]] = frozenset()  # of what a dataset offers
     # A YAML file or its contents: `paper` options, further presets that amend them, and `datasets`
     # amendments by dataset and preset.

@@ -6,7 +6,7 @@ Every batch and every random draw follows from (seed, stage, step), so a run res
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from torch import Tensor
 
 from cvgl.errors import UsageError
 from cvgl.hardware import rank, world_size
-from cvgl.models.base import Method
+from cvgl.models.base import Method, Supervision
 from cvgl.options import Options, Several
 from cvgl.parallel import prefetched
 
@@ -65,7 +65,7 @@ class Batches:
 class Trainable(Method):
     """Subclasses give `plan_epoch`, `load_batch` and `losses`. One Lightning epoch is one stage."""
 
-    supervision = "supervised"
+    supervision: ClassVar[Supervision] = "supervised"
     recipe: TrainingRecipe
 
     def attach(self, table: pd.DataFrame, seed: int = 0) -> None:

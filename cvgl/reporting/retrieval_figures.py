@@ -67,7 +67,8 @@ def retrieval_figures(
             colours = [places.index(place) for place in side.place]
             label = side.view.iloc[0] if len(side) else None
             axes.scatter(
-                *xy.T,
+                xy[:, 0],
+                xy[:, 1],
                 60,
                 colours,
                 marker=marker,

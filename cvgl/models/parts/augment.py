@@ -107,9 +107,9 @@ def _flight(images: Tensor, satellite: bool) -> Tensor:
     scale = uniform(images, 0.5 if satellite else 0.85, 1)
     turn = uniform(images, -math.pi, math.pi)
     images = warp(images, similarity(turn, scale, uniform(images, -0.08, 0.08, 2)), "reflection")
-    images = images.mean(1, keepdim=True).lerp(images, uniform(images, 0.6, 1.4, 1, 1, 1))
-    images = images.mean((1, 2, 3), keepdim=True).lerp(images, uniform(images, 0.7, 1.3, 1, 1, 1))
-    return (images * uniform(images, 0.8, 1.2, 1, 1, 1) * uniform(images, 0.92, 1.08, 3, 1, 1)).clamp(0, 1)
+    images = images.mean(1, keepdim=True).lerp(images, uniform(images, 0.4, 1.6, 1, 1, 1))
+    images = images.mean((1, 2, 3), keepdim=True).lerp(images, uniform(images, 0.55, 1.45, 1, 1, 1))
+    return (images * uniform(images, 0.7, 1.3, 1, 1, 1) * uniform(images, 0.88, 1.12, 3, 1, 1)).clamp(0, 1)
 
 
 PER_VIEW: dict[Augmentation, Callable[[Tensor, bool], Tensor]] = {

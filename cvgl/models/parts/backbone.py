@@ -87,7 +87,7 @@ class Backbone(nn.Module):
         return super().train(mode and any(parameter.requires_grad for parameter in self.parameters()))
 
 
-def _create(recipe: BackboneRecipe, any_size: bool) -> nn.Module:
+def _create(recipe: BackboneRecipe, any_size: bool) -> Any:
     name = recipe.backbone
     if not timm.is_model(name):
         nearest = get_close_matches(name, timm.list_pretrained(), n=3)

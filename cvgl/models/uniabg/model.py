@@ -21,6 +21,7 @@ from cvgl.models.base import as_float, shipped_presets
 from cvgl.models.dac import DAC, DACRecipe
 from cvgl.models.paired import gathered
 from cvgl.models.parts.augment import PER_VIEW
+from cvgl.models.parts.losses import symmetric_info_nce
 from cvgl.models.parts.samplers import cycle
 from cvgl.models.uniabg.bridging import Adversary, initial_memory, updated_memory
 from cvgl.models.uniabg.clustering import cluster
@@ -30,7 +31,7 @@ from cvgl.options import Several
 
 
 class UniABGRecipe(DACRecipe):
-    """`epochs`, `lr` and the loss weights are stage 2's, for each round. `max_steps` sets every stage's length."""
+    """`epochs`, `lr` and the loss weights are stage 2's, for each round. `max_steps` also caps the rest."""
 
     vaab: bool = True
     hgfc: bool = True
@@ -52,6 +53,7 @@ class UniABGRecipe(DACRecipe):
     rounds: PositiveInt = 6
     restart: bool = True  # each round trains the initial weights afresh
     center_views: bool = False  # remove each view's mean feature before clustering and pairing
+    tile_steps: NonNegativeInt = 0  # before stage 1, learn to match each tile with a distorted copy of itself
 
 
 class UniABG(DAC):
@@ -75,49 +77,60 @@ class UniABG(DAC):
 
     @property
     def n_stages(self) -> int:
-        return len(self.recipe.stage1_lr) + self.recipe.rounds
+        return bool(self.recipe.tile_steps) + len(self.recipe.stage1_lr) + self.recipe.rounds
+
+    @property
+    def stage1_epoch(self) -> int:
+        """Negative while training on tiles alone."""
+        return self.progress.stage - bool(self.recipe.tile_steps)
 
     @property
     def round(self) -> int:
-        """Negative during stage 1."""
-        return self.progress.stage - len(self.recipe.stage1_lr)
+        """Negative until stage 2."""
+        return self.stage1_epoch - len(self.recipe.stage1_lr)
 
     def lr_factor(self, step: int, steps: int) -> float:
         recipe = self.recipe
+        if self.stage1_epoch < 0:
+            return super().lr_factor(step, steps)
         if self.round < 0:
-            return recipe.stage1_lr[self.progress.stage] / recipe.lr
+            return recipe.stage1_lr[self.stage1_epoch] / recipe.lr
         # A round whose model is thrown away runs only the start of a schedule as long as all rounds.
         throwaway = recipe.restart and self.round < recipe.rounds - 1
         return super().lr_factor(step, steps * recipe.rounds if throwaway else steps)
 
     def plan_stage(self, rng: np.random.Generator) -> np.ndarray:
+        if self.stage1_epoch < 0:
+            rows = cycle(self.tile_rows, self._capped(self.recipe.tile_steps), self.recipe.batch_size, rng)
+            return np.stack([rows, rows], axis=1)
         if "colours" not in self.progress.extra:
             self.progress.extra["colours"] = self._compute(self.tile_rows, colour_statistics, None).mean(0)
         tiles, drones = self._features(self.tile_rows), self._features(self.drone_rows)
         return self._plan_bridging(tiles, drones, rng) if self.round < 0 else self._plan_round(tiles, drones, rng)
 
     def _plan_bridging(self, tiles: Tensor, drones: Tensor, rng: np.random.Generator) -> np.ndarray:
-        recipe, clusters = self.recipe, self._cluster(drones)
+        recipe, clusters = self.recipe, self._cluster(self._centred(drones))
         self._relabel(clusters, **_cluster_counts(clusters))
         self.progress.extra |= {
             "tile_memory": F.normalize(tiles),
             "drone_memory": initial_memory(drones, clusters),
         }
-        steps = min(recipe.stage1_steps, recipe.max_steps or recipe.stage1_steps)
+        steps = self._capped(recipe.stage1_steps)
         rows = (self.tile_rows, self.drone_rows[clusters.cpu().numpy() >= 0])
         return np.stack([cycle(view, steps, recipe.batch_size, rng) for view in rows], axis=1)
 
     def _plan_round(self, tiles: Tensor, drones: Tensor, rng: np.random.Generator) -> np.ndarray:
         recipe, counts = self.recipe, {}
+        tiles, drones = self._centred(tiles), self._centred(drones)
         if recipe.hgfc:
             clusters = self._cluster(drones)
-            views = map(self._centred, (drones, self._features(self.drone_rows, pseudo=True), tiles))
+            pseudo_views = self._centred(self._features(self.drone_rows, pseudo=True))
             tau = recipe.tau if recipe.voting == "paper" else None
-            chosen, confidence = filtered_pairs(next(views), next(views), next(views), clusters, recipe.k, tau)
+            chosen, confidence = filtered_pairs(drones, pseudo_views, tiles, clusters, recipe.k, tau)
             chosen[confidence < recipe.min_confidence - recipe.confidence_step * self.round] = -1
             counts = _cluster_counts(clusters)
         else:
-            chosen = top_tiles(F.normalize(self._centred(drones)), F.normalize(self._centred(tiles)), 1)[1][:, 0]
+            chosen = top_tiles(F.normalize(drones), F.normalize(tiles), 1)[1][:, 0]
         kept = chosen[chosen >= 0]
         self._relabel(chosen, **counts, pairs=len(kept))
         if (places := len(kept.unique())) < recipe.batch_size:
@@ -131,9 +144,12 @@ class UniABG(DAC):
         self.trainer.optimizers[0].state.clear()
         return super().plan_stage(rng)
 
+    def _capped(self, steps: int) -> int:
+        return min(steps, self.recipe.max_steps or steps)
+
     def _cluster(self, drones: Tensor) -> Tensor:
         recipe = self.recipe
-        labels = from_all(cluster(self._centred(drones), recipe.k1, recipe.k2, recipe.eps, recipe.min_samples))[0]
+        labels = from_all(cluster(drones, recipe.k1, recipe.k2, recipe.eps, recipe.min_samples))[0]
         if labels.max() < 1:
             noise = labels.max() < 0
             remedy = f"Lower min_samples (now {recipe.min_samples}) or raise" if noise else "Lower"
@@ -153,7 +169,7 @@ class UniABG(DAC):
         self.record(**counts)
 
     def _stage_name(self) -> str:
-        return f"Stage 1, epoch {self.progress.stage + 1}" if self.round < 0 else f"Round {self.round + 1}"
+        return f"Stage 1, epoch {self.stage1_epoch + 1}" if self.round < 0 else f"Round {self.round + 1}"
 
     def _features(self, rows: np.ndarray, pseudo: bool = False) -> Tensor:
         def pooled(images: Tensor) -> Tensor:
@@ -172,6 +188,13 @@ class UniABG(DAC):
     def losses(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         if self.round >= 0:
             return super().losses(batch)
+        if self.stage1_epoch >= 0:
+            return self._bridging_losses(batch)
+        copies = [PER_VIEW[self.recipe.augmentation](tiles, True) for tiles in as_float(batch["images"])]
+        first, second = self.extract_views(copies)
+        return {"tile_copies": symmetric_info_nce(first.pooled, second.pooled, self.logit_scale)}
+
+    def _bridging_losses(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         recipe, extra = self.recipe, self.progress.extra
         images = list(as_float(batch["images"]))
         if recipe.vaab:
@@ -190,7 +213,7 @@ class UniABG(DAC):
             extra[name] = updated_memory(memory, features, labels, recipe.memory_momentum)
         if recipe.vaab:
             self.record(discriminator=self.adversary.learn(views))
-            if self.progress.stage >= recipe.adversarial_from:
+            if self.stage1_epoch >= recipe.adversarial_from:
                 losses["adversarial"] = recipe.adversarial_weight * self.adversary.confusion(views)
         return losses
 

@@ -1,0 +1,1 @@
+"""Timings beside plain baselines, and long trainings. See docs/figures.md."""

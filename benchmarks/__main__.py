@@ -1,0 +1,35 @@
+"""python -m benchmarks [--small] [CASE]...: each feature beside a plain baseline, as a Markdown table."""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+from benchmarks import harness, maps, retrieval, rover, training
+from cvgl.console import stderr
+
+CASES = [
+    retrieval.commands,
+    retrieval.scanning,
+    retrieval.decoding,
+    retrieval.evaluation,
+    retrieval.scoring,
+    retrieval.clustering,
+    training.training,
+    rover.warg,
+    maps.indexing,
+    maps.faiss,
+]
+
+if __name__ == "__main__":
+    by_name = {case.__name__: case for case in CASES}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", help=", ".join(by_name))
+    parser.add_argument("--small", action="store_true", help="small inputs in place of full-size ones")
+    arguments = parser.parse_args()
+    stderr.quiet = True
+    harness.header()
+    for case in [by_name[name] for name in arguments.cases] or CASES:
+        with tempfile.TemporaryDirectory() as folder:
+            os.environ["CVGL_CACHE"] = f"{folder}/cache"
+            case(Path(folder), not arguments.small)

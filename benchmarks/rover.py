@@ -1,0 +1,76 @@
+"""WARG's search and whole frames, at the paper's size."""
+
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy.spatial.transform import Rotation
+
+from benchmarks import plain
+from benchmarks.harness import measure, row
+from cvgl import Frame, Map
+from cvgl.datasets.render import camera_rotation
+from cvgl.models import WARG
+from cvgl.models.parts.search import best_offset
+from cvgl.models.warg.graph import Graph
+from cvgl.rover import centred_intrinsics
+
+
+def scene(size_px: int) -> tuple[Frame, Map]:
+    """LuSNAR's cameras over level ground, with random pixels."""
+    rng, intrinsics, rotation = (
+        np.random.default_rng(0),
+        centred_intrinsics(size_px, size_px, 80),
+        camera_rotation(30, 20),
+    )
+    rows = (np.arange(size_px) + 0.5 - size_px / 2) / intrinsics[0, 0]
+    depth_m = np.repeat((1.5 / (rotation[2, 1] * rows + rotation[2, 2]))[:, None], size_px, axis=1)
+    image, map_image = rng.integers(0, 255, (2, size_px, size_px, 3), np.uint8)
+    nadir = Rotation.from_euler("z", 90, degrees=True).as_matrix()
+    return Frame(image, depth_m, intrinsics, rotation, (10, -20, -1.5)), Map.perspective(
+        map_image, intrinsics, nadir, (0, 0, -100)
+    )
+
+
+@torch.no_grad()
+def warg(folder: Path, full: bool) -> None:
+    size_px, grid, backbone = (1024, 256, "large") if full else (256, 96, "small")
+    model = WARG(backbone=f"vit_{backbone}_patch16_dinov3", pretrained=False, image_size=size_px, grid_size=grid).to(
+        plain.DEVICE
+    )
+    frame, map = scene(size_px)
+    axis_m = torch.linspace(-50, 50, grid, device=plain.DEVICE)
+    projection, positions_m = (
+        axis_m.new_tensor(map.unit_projection(frame.prior_m)),
+        F.pad(torch.cartesian_prod(axis_m, axis_m), (0, 1)),
+    )
+    field = model.encoded(map)  # a traverse pays for this once
+    graphs: list[Graph] = []
+    build = model.graph
+    with patch.object(model, "graph", lambda *arguments: graphs.append(build(*arguments)) or graphs[-1]):
+        whole = measure(lambda: model.localize(frame, map))
+
+    search = measure(lambda: best_offset([model.align(graphs[0], field, projection, axis_m)], axis_m, refine=False), 5)
+    pyramid = [level.contiguous() for level in field.pyramid]
+    plain_search = measure(lambda: plain.score_all_positions(graphs[0], pyramid, projection, positions_m).argmax())
+    row(f"WARG's search: 256 nodes, {size_px} px map, {grid} x {grid} positions", search, plain_search)
+
+    def forward(images: torch.Tensor, view: str) -> list[torch.Tensor]:
+        with plain.autocast():
+            return model.encoders[0](model.backbone.levels(images.contiguous(), model.levels), size_px)
+
+    def plain_frame() -> torch.Tensor:
+        return plain.score_all_positions(
+            model.graph(frame, map), model.encode(map.image, "map"), projection, positions_m
+        ).argmax()
+
+    model.to(memory_format=torch.contiguous_format)
+    with patch("cvgl.models.warg.graph.sliding_max", plain.square_max_pool), patch.object(model, "forward", forward):
+        row(
+            f"WARG's whole frame: DINOv3-{backbone[0].upper()} at {size_px} px",
+            whole,
+            measure(plain_frame),
+            "map already encoded",
+        )
