@@ -79,9 +79,7 @@ def locate(folder: Path, data: Path, split: str) -> None:
             east_m, north_m = pyproj.Proj(crs)(location.lon, location.lat)
             right.append(tuple(np.array([-north_m, east_m]) // (NAIP_TILE_PX * NAIP_M_PER_PX)) == cell[place])
     each_s = (time.perf_counter() - started) / len(drones)
-    print(
-        f"naip {split}: {len(right)} of {len(drones)} placed, {sum(right)} of them on the right tile, {each_s:.2f} s each"
-    )
+    print(f"naip {split}: {len(right)} of {len(drones)} placed, {sum(right)} on the right tile, {each_s:.2f} s each")
 
 
 if __name__ == "__main__":

@@ -60,7 +60,7 @@ def bench(
     split: Annotated[str | None, Option(help="test, or val for tuning.")] = None,
     perturb: Annotated[str | None, Option(metavar="NAME:AMOUNT", help="Degrade test images, as in blur:7.")] = None,
     precision: Annotated[str | None, Option(help="auto, fp32, bf16 or fp16.")] = None,
-    seed: Annotated[int | None, Option(help="0 by default.")] = None,
+    seed: Annotated[list[int] | None, Option(help="0 by default; repeatable.")] = None,
     out: Annotated[Path, Option(help="The folder of runs.")] = Path("runs"),
     devices: Annotated[int, Option(min=1, help="GPUs, or CPU processes, on each node.")] = 1,
     nodes: Annotated[int, Option(min=1)] = 1,
@@ -83,25 +83,26 @@ def bench(
     if suite:
         steps = suites.load_suite(suite, given, options)
     else:
-        steps = [suites.Step(job=jobs.Job.parse(given | {"options": options}))]
+        steps = [suites.Step(job=jobs.Job.parse(given | {"options": options, "seed": n})) for n in seed or [0]]
         plan = jobs.resolve(steps[0].job)
+    several = bool(suite) or len(steps) > 1
     if dry_run:
         _print_json([step.job.model_dump(mode="json") for step in steps]) if as_json else print(*steps, sep="\n")
         return
     with redirect_stdout(sys.stderr):
         hardware.launch(devices, nodes)
-        results, failures = suites.run_suite(steps, out, wandb) if suite else (runner.run_plan(plan, out, wandb), [])
+        results, failures = suites.run_suite(steps, out, wandb) if several else (runner.run_plan(plan, out, wandb), [])
     if results and hardware.rank() == 0:
         boards = formats.load_boards([out])
         for write in writers:
             write(boards)
         if as_json:
             _print_json(runner.as_json(results))
-        elif suite:
+        elif several:
             terminal.print_boards(formats.load_boards({folder for folder, _ in results}))
         else:
             terminal.print_results([result for _, result in results])
-        for folder in [] if suite else dict.fromkeys(folder for folder, _ in results):
+        for folder in [] if several else dict.fromkeys(folder for folder, _ in results):
             say(f"Run: {folder}")
         say(f"Leaderboard: {out / formats.LEADERBOARD_FILE}")
     if failures:
@@ -247,7 +248,7 @@ def check(
             sep="\n",
         )
     if not found["usable"]:
-        raise UsageError("The dataset cannot be benchmarked until its unreadable or invalid entries are mended.")
+        raise UsageError("Some of these problems would stop `cvgl bench`. Mend them, and check again.")
 
 
 @cache_app.command()

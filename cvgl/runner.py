@@ -59,7 +59,10 @@ def run_plan(plan: Plan, out: Path, wandb: bool = False) -> list[tuple[Path, Res
         raise UsageError(
             f"{dataset.root} has no training samples. Train on another dataset, then test here with --checkpoint."
         )
-    leaked = leaks(data) if plan.trains else []
+    leaked_images, leaked_places = leaks(data) if plan.trains else ([], [])
+    if leaked_images and not dataset.official_split:
+        raise UsageError(f"{'; '.join(leaked_images)}. The score would mean nothing: keep each image in one split.")
+    leaked = leaked_images + leaked_places
     if data.gaps:
         warn(f"The data is incomplete, and its results will be marked so: {listing(data.gaps, 3, '; ')}")
     for leak in leaked:

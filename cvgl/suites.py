@@ -119,8 +119,8 @@ def run_suite(steps: list[Step], out: Path, wandb: bool = False) -> tuple[list[t
                 job = job.model_copy(update={step.role: folders.pop() / MODEL_FILE})
             results += run_plan(resolve(job), out, wandb)
         except Exception as error:
-            if hardware.world_size() > 1 and not isinstance(error, UsageError):
-                raise  # the other processes would wait for this one for ever
+            if hardware.world_size() > 1:
+                raise  # the other processes may not have failed, and would fall out of step
             failures.append(f"{step}: {error if isinstance(error, UsageError) else repr(error)}")
             say(f"Failed: {failures[-1]}", "red")
     return results, failures

@@ -1,6 +1,7 @@
 """Fit a method with Lightning: progress, resumable checkpoints, logs and selection on validation data."""
 
 import logging
+import signal
 import time
 import warnings
 from collections.abc import Callable, Sequence
@@ -14,6 +15,7 @@ from lightning_fabric.plugins import TorchCheckpointIO
 from lightning_fabric.plugins.environments import LightningEnvironment
 from pytorch_lightning import Callback, Trainer
 from pytorch_lightning.loggers import Logger
+from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from cvgl import hardware
 from cvgl.console import progress, say
@@ -152,7 +154,10 @@ def fit(
             enable_progress_bar=False,
             enable_model_summary=False,
         )
-        trainer.fit(model, ckpt_path=checkpoint if checkpoint and checkpoint.exists() else None)
+        try:
+            trainer.fit(model, ckpt_path=checkpoint if checkpoint and checkpoint.exists() else None)
+        except SIGTERMException:  # left alone, it exits with status 0, as if the run had finished
+            raise SystemExit(128 + signal.SIGTERM) from None
     model.zero_grad()
     model.to(device).eval()
     return supervisor.elapsed_s

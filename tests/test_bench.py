@@ -89,8 +89,8 @@ def test_a_changed_recipe_seed_or_dataset_never_reuses_a_result(town, tmp_path):
         return result["run"], result["data_fingerprint"]
 
     seen = [bench(), bench(lr=2e-3), bench(seed=1)]
-    for path in ("drone/0/0.png", "drone/18/0.png"):
-        fabricate.write_image(root / path, 99)
+    for n, path in enumerate(("drone/0/0.png", "drone/18/0.png")):
+        fabricate.write_image(root / path, 99 + n)
         seen.append(bench())
     (root / "manifest.csv").write_text(
         (root / "manifest.csv").read_text().replace("0.png,drone,train,000", "0.png,drone,train,001")
@@ -98,10 +98,14 @@ def test_a_changed_recipe_seed_or_dataset_never_reuses_a_result(town, tmp_path):
     assert len({*seen, bench()}) == 6
 
 
-def test_a_leak_is_marked_on_the_leaderboard(town, tmp_path):
+def test_a_leak_is_refused_in_ones_own_split_and_marked_in_an_official_one(town, tmp_path):
     root = shutil.copytree(town, tmp_path / "copy")
     shutil.copy(root / "drone/0/0.png", root / "drone/18/0.png")
-    cvgl.bench("sample4geo", "custom", root=root, **tiny("sample4geo"))
+    with pytest.raises(UsageError, match="identical to training images"):
+        cvgl.bench("sample4geo", "custom", root=root, **tiny("sample4geo"))
+    root = fabricate.university1652(tmp_path / "U")
+    shutil.copy(root / "train/drone/0839/image-01.jpeg", root / "test/query_drone/0001")
+    cvgl.bench("sample4geo", "university1652", root=root, **tiny("sample4geo"))
     assert pd.read_csv("runs/leaderboard.csv").notes.str.contains("seen in training").all()
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +13,11 @@ from fabricate import assignments, tiny
 
 import cvgl
 
-ON_CPU = {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
+ON_CPU = {
+    "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
+    "CUDA_VISIBLE_DEVICES": "",
+    "OMP_NUM_THREADS": "1",
+}
 SCRIPT = """
 import json, os, sys, torch, cvgl, cvgl.run
 
@@ -93,3 +98,22 @@ def test_devices_starts_its_own_processes_and_prints_once(town, cold_cache):
     results = json.loads(output)
     assert len(results) == 2 and results[0]["hardware"].startswith("2 x ")
     assert len(list(Path("runs").rglob("record.json"))) == 1
+
+
+def test_two_nodes_under_slurm(town, cold_cache):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = str(probe.getsockname()[1])
+    job = {"JOB_ID": "1", "JOB_NAME": "cvgl", "NTASKS": "2", "NNODES": "2", "NODELIST": "127.0.0.1", "LOCALID": "0"}
+    command = ["bench", "--method", "dac", "--dataset", "custom", "--root", town, "--nodes", "2", "--json"]
+
+    def start(node):
+        slurm = {f"SLURM_{name}": value for name, value in (job | {"PROCID": node, "NODEID": node}).items()}
+        environment = os.environ | ON_CPU | slurm | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
+        arguments = [sys.executable, "-m", "cvgl", *command, *assignments(tiny("dac"))]
+        return subprocess.Popen(arguments, env=environment, stdout=subprocess.PIPE)
+
+    nodes = [start("0"), start("1")]
+    first, second = (node.communicate(timeout=300)[0] for node in nodes)
+    assert [node.returncode for node in nodes] == [0, 0]
+    assert json.loads(first)[0]["hardware"].startswith("2 x ") and second == b""

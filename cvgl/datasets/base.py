@@ -59,6 +59,7 @@ class Dataset(ABC):
     marker: ClassVar[tuple[str, ...]] = ()  # glob patterns, one of which matches inside the root
     folder_names: ClassVar[tuple[str, ...]] = ()  # other names that the download goes by
     offers: ClassVar[frozenset[str]] = frozenset()  # beyond images: "depth", "attitude"
+    official_split: ClassVar[bool] = False  # a leak in it marks results; in a user's own split it is refused
     default_preset: ClassVar[str] = "paper"
     default_tasks: ClassVar[tuple[str, ...]] = ()  # empty: all that `read` yields
     Options: ClassVar[type[DatasetOptions]] = DatasetOptions

@@ -52,22 +52,22 @@ def fingerprint(tables: Iterable[pd.DataFrame], labels: Iterable[str] = LABEL_CO
     return digest([sorted(row_identities(table, labels)) for table in tables])[:16]
 
 
-def leaks(data: Data) -> list[str]:
-    """Held-out queries that training would see. Galleries may hold training places by design."""
+def leaks(data: Data) -> tuple[list[str], list[str]]:
+    """Held-out images, and held-out places, that training would see. Galleries may hold either by design."""
+    images: list[str] = []
+    places: list[str] = []
     if data.train.empty:
-        return []
-    trained = dict(zip(file_digests(data.train.path), data.train.path, strict=True))
-    problems = []
+        return images, places
+    trained = dict(zip(file_digests(data.train.path, "Hashing files"), data.train.path, strict=True))
     for split in ("val", "test"):
         tables = [task.queries for task in data.tasks if task.split == split]
         paths = list(dict.fromkeys(path for table in tables for path in table.path))
-        twins = [(path, trained[key]) for path, key in zip(paths, file_digests(paths), strict=True) if key in trained]
-        if twins:
-            examples = listing((f"{query} = {twin}" for query, twin in twins), 3)
-            problems.append(f"{len(twins):,} {split} queries are identical to training images: {examples}")
+        contents = zip(paths, file_digests(paths, "Hashing files"), strict=True)
+        if twins := [f"{path} = {trained[content]}" for path, content in contents if content in trained]:
+            images.append(f"{len(twins):,} {split} queries are identical to training images: {listing(twins, 3)}")
         if shared := {place for table in tables for place in table.place} & set(data.train.place):
-            problems.append(f"{split} places are also training places: {listing(sorted(shared))}")
-    return problems
+            places.append(f"{split} places are also training places: {listing(sorted(shared))}")
+    return images, places
 
 
 def check(dataset: Dataset) -> dict[str, Any]:
@@ -97,8 +97,10 @@ def check(dataset: Dataset) -> dict[str, Any]:
         for task in data.tasks
         if task.split == "test"
     ]
-    problems = list(dict.fromkeys(errors + data.gaps + leaks(_existing(data))))
-    return {"tasks": tasks, "train": len(data.train), "problems": problems, "usable": not errors}
+    leaked_images, leaked_places = leaks(_existing(data))
+    problems = list(dict.fromkeys(errors + data.gaps + leaked_images + leaked_places))
+    usable = not errors and (dataset.official_split or not leaked_images)
+    return {"tasks": tasks, "train": len(data.train), "problems": problems, "usable": usable}
 
 
 def _fault(read: Callable[[], object]) -> str | None:

@@ -26,6 +26,7 @@ GPS_LINE = re.compile(
 
 class DenseUAV(Dataset):
     obtain = "Download it from https://huggingface.co/datasets/Dmmm997/DenseUAV."
+    official_split = True
     marker = ("test/query_drone", "train/drone")
 
     def read(self) -> Data:

@@ -33,6 +33,7 @@ class LuSNAR(RoverDataset):
         "Download the scenes from the links at https://github.com/zqyu9/LuSNAR-dataset, and the pose and "
         "pair files from https://github.com/maochen-casia/warg."
     )
+    official_split = True
     marker = ("Moon_[0-9]*",)
     Options = LuSNAROptions
     official_frames: ClassVar[dict[str, int]] = {"train": 10_020, "val": 1_625, "test": 1_350}

@@ -31,6 +31,7 @@ RAW_SATELLITE = "[sS]atellite*"
 
 class SUES200(Dataset):
     obtain = "Download it from the links at https://github.com/Reza-Zhu/SUES-200-Benchmark; no split step is needed."
+    official_split = True
     marker = (RAW_DRONE, "Testing/[123][05]0/*_drone", "[123][05]0/test/*_drone")
 
     def read(self) -> Data:

@@ -24,6 +24,7 @@ class University1652(Dataset):
         "https://github.com/layumi/University1652-Baseline describes."
     )
     marker = ("test/query_drone", "test/gallery_drone", "train/drone")
+    official_split = True
     folder_names = ("university-release", "u1652")
 
     def read(self) -> Data:

@@ -109,7 +109,7 @@ def _row(records: tuple[Record, ...], results: tuple[Result, ...]) -> Row:
     complete = all(r.complete for r in results) and all(r.train_complete for r in records)
     notes = {
         "incomplete data": not complete,
-        "test data seen in training": any(r.leaks for r in results),
+        "held-out data seen in training": any(r.leaks for r in results),
         f"from weights {(record.source_weights or '')[:6]}": record.source_weights,
         f"{result.unplaced} frames not placed": result.unplaced,
         result.precision: result.precision != "fp32",

@@ -78,6 +78,11 @@ class Backbone(nn.Module):
             last = last.permute(0, 3, 1, 2)
         return Features(last.float(), pooled.float())
 
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """Both ways into the network, whichever a method uses."""
+        for name in {"forward_features", "forward_intermediates"} & set(dir(self.net)):
+            setattr(self.net, name, torch.compile(getattr(self.net, name), *args, **kwargs))
+
     @property
     def pooled_channels(self) -> int:
         return self.channels if self.last_level is not None else self.net.head_hidden_size
