@@ -20,6 +20,7 @@ from benchmarks.harness import Timing, measure, row
 from cvgl.datasets.demo_moon import DemoMoon
 from cvgl.datasets.university1652 import University1652
 from cvgl.models.parts.backbone import Features
+from cvgl.models.parts.depthwise import DepthwiseConv2d
 from cvgl.models.trainable import Trainable
 from cvgl.training import fit
 
@@ -35,6 +36,9 @@ def per_step(train: Callable[[], object], model: Trainable, hook: str) -> Timing
 
 
 def plain_retrieval(model: Trainable) -> None:
+    for layer in model.modules():
+        if isinstance(layer, DepthwiseConv2d):
+            layer.__class__ = torch.nn.Conv2d
     size_px, net, rng = model.recipe.image_size, model.backbone.net, np.random.default_rng(0)
     if model.recipe.optimizer == "sgd":
         augment = [transforms.Pad(10, padding_mode="edge"), transforms.RandomAffine(90), transforms.RandomCrop(size_px)]

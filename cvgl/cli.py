@@ -1,6 +1,7 @@
 """The command line. Commands import what they need when they run, so that the light ones start at once."""
 
 import json
+import os
 import sys
 from contextlib import redirect_stdout
 from dataclasses import asdict
@@ -27,6 +28,7 @@ PROTOCOL_HELP = "full, or no-distractors to drop gallery places that no query sh
 
 
 def main() -> None:
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch then takes huge pages, and faults less
     try:
         app(prog_name="cvgl")
     except (UsageError, OSError) as error:

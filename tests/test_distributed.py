@@ -104,7 +104,15 @@ def test_two_nodes_under_slurm(town, cold_cache):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = str(probe.getsockname()[1])
-    job = {"JOB_ID": "1", "JOB_NAME": "cvgl", "NTASKS": "2", "NNODES": "2", "NODELIST": "127.0.0.1", "LOCALID": "0"}
+    job = {
+        "JOB_ID": "1",
+        "JOB_NAME": "cvgl",
+        "NTASKS": "2",
+        "NTASKS_PER_NODE": "1",
+        "NNODES": "2",
+        "NODELIST": "127.0.0.1",
+        "LOCALID": "0",
+    }
     command = ["bench", "--method", "dac", "--dataset", "custom", "--root", town, "--nodes", "2", "--json"]
 
     def start(node):

@@ -12,6 +12,7 @@ from cvgl.models import MFAF
 from cvgl.models.mfaf import SOBEL_KERNELS, HighFrequency, LowFrequency
 from cvgl.models.parts.augment import PER_VIEW
 from cvgl.models.parts.backbone import Features
+from cvgl.models.parts.depthwise import use_fast_depthwise
 from cvgl.models.parts.heads import AxisGates
 from cvgl.models.parts.losses import cross_view_triplet
 from cvgl.models.parts.samplers import sample_pairs
@@ -167,3 +168,12 @@ def test_weights_that_cannot_be_downloaded_are_an_error(monkeypatch, tmp_path):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     with pytest.raises(UsageError, match="pretrained weights must download"):
         cvgl.create_model("zeroshot", backbone="test_resnet.r160_in1k")
+
+
+def test_the_fast_depthwise_gradient_is_torchs():
+    layer, x, gradients = nn.Conv2d(6, 6, 7, padding=3, groups=6), torch.randn(3, 6, 5, 9, requires_grad=True), []
+    for _ in ("plain", "fast"):
+        gradients.append(torch.autograd.grad(layer(x).sin().sum(), [x, layer.weight, layer.bias]))
+        use_fast_depthwise(layer)
+    assert type(layer) is not nn.Conv2d
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)

@@ -23,7 +23,7 @@ quick:
   test_mirror: false
   test_rotations: 4
   batch_size: 16
-  max_steps: 300
+  max_steps: 200
   optimizer: adamw
   lr: 2e-3
   backbone_lr: 1e-4
@@ -31,3 +31,4 @@ quick:
   milestones: null
   warmup: 0.1
   dropout: 0.1
+  class_weight: 0.1

@@ -31,4 +31,5 @@ quick:
   milestones: null
   warmup: 0.1
   dropout: 0.1
+  backbone_levels: 3
   rings: 3  # all that a 6 x 6 map holds

@@ -28,3 +28,8 @@ quick:
   milestones: null
   warmup: 0.1
   dropout: 0.1
+  class_weight: 0.1
+
+datasets:
+  demo-town:
+    quick: {max_steps: 60}

@@ -45,3 +45,5 @@ datasets:
   denseuav:
     # A place has three drone views, where the authors' settings need at least five.
     paper: {k1: 8, k2: 3, eps: 0.55, min_samples: 2}
+  demo-town:
+    quick: {tile_steps: 25, stage1_steps: 5, rounds: 1, max_steps: 30}

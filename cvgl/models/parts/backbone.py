@@ -11,6 +11,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from cvgl.errors import UsageError
+from cvgl.models.parts.depthwise import use_fast_depthwise
 from cvgl.options import Options
 
 
@@ -37,6 +38,7 @@ class Backbone(nn.Module):
     def __init__(self, recipe: BackboneRecipe, any_size: bool = False) -> None:
         super().__init__()
         self.net: Any = _create(recipe, any_size)
+        use_fast_depthwise(self.net)
         self.name = recipe.backbone
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(self.net.pretrained_cfg[name])[:, None, None], False)
