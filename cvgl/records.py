@@ -32,6 +32,7 @@ class Result(BaseModel):
     split: str
     search_radius_m: float | None
     perturbation: str | None
+    transfer: str | None = None  # the other dataset on which the model was trained
     complete: bool  # the data has all its official images
     gaps: list[str]  # what it lacks
     leaks: list[str]  # held-out samples that are also in its training split
@@ -49,7 +50,7 @@ class Result(BaseModel):
 
     @property
     def conditions(self) -> tuple[Any, ...]:
-        """Results can be ranked together only if these are equal."""
+        """Results answer the same test if these are equal."""
         names = (
             "dataset",
             "task",
@@ -73,6 +74,7 @@ class Result(BaseModel):
             f"radius {self.search_radius_m:g} m" if self.search_radius_m else f"protocol {self.protocol}",
             "validation split" if self.split == "val" else None,
             self.perturbation,
+            self.transfer and f"trained on {self.transfer}",
             None if self.complete else "INCOMPLETE DATA",
         ]
         return ", ".join(filter(None, remarks))
@@ -90,6 +92,7 @@ class Record(BaseModel):
     trained_on: list[str]  # in order; the last is this run's own, if it trained
     train_fingerprint: str | None
     train_complete: bool
+    lineage: str | None = None  # equal for runs whose training differs only in its seed
     source_weights: str | None  # the SHA-256 of the file that --checkpoint or --init named
     seed: int
     precision: str

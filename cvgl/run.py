@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import torch
 from filelock import FileLock, Timeout
@@ -31,7 +32,7 @@ from cvgl.models.retrieval import RetrievalMethod
 from cvgl.models.trainable import Trainable
 from cvgl.records import MODEL_FILE, RECORD_FILE, SCHEMA_VERSION, DamagedRecord, Record, Result, read_record
 from cvgl.training import fit
-from cvgl.weights import Card, restore, save_model
+from cvgl.weights import Card, read_card, restore, save_model
 
 LIBRARIES = ("cvgl", "torch", "timm", "pytorch-lightning", "kornia", "numpy", "pillow")
 
@@ -53,27 +54,49 @@ class Run:
                     f"keep_best needs a validation split, which {dataset.root} lacks. Set keep_best=false."
                 )
 
-        earlier = plan.card.trained_on if plan.card else [plan.source.name] if plan.source else []
-        own = [dataset.name + (f"/{subset}" if subset else "/joint" if "subset" in data.train else "")]
-        self.card = Card(
-            method=plan.method_name,
-            preset=plan.preset,
-            recipe=plan.recipe.model_dump(mode="json"),
-            changes=plan.changes,
-            trained_on=earlier + own * plan.trains,
-            train_complete=(plan.card.train_complete if plan.card else True) and not (plan.trains and data.gaps),
-            seed=plan.card.seed if plan.card and job.checkpoint else job.seed,
-        )
         self.source_weights = file_digests([str(plan.source)])[0] if plan.source else None
         # The folder's name holds all that the weights depend on. A model that is not trained here is
         # filed by the data that it is tested on.
         tables = [self.train_table, *(self.validation.tables if self.validation else [])]
         self.train_fingerprint = fingerprint(tables, LABEL_COLUMNS) if plan.trains else None
+        self.card = self._describe_model(subset)
         seen = self.train_fingerprint or fingerprint([data.tasks[0].queries], ())
         key = digest(self.card.recipe, plan.preset, self.card.seed, self.source_weights, job.precision, seen)
         self.folder = out / "-".join(filter(None, (plan.method_name, dataset.name, subset, key[:10])))
         self.writes = hardware.rank() == 0
         self.loggers: list[Logger] = []
+
+    def _describe_model(self, subset: str | None) -> Card:
+        plan, earlier, name = self.plan, self.plan.card, self.dataset.name
+        recipe: dict[str, Any] = {
+            "preset": plan.preset,
+            "recipe": plan.recipe.model_dump(mode="json"),
+            "changes": plan.changes,
+        }
+        card = Card(method=plan.method_name, trained_on=[], train_complete=True, seed=plan.job.seed, **recipe)
+        if earlier:
+            card = earlier.model_copy(update=recipe | {"lineage": digest(earlier.lineage, earlier.recipe)})
+        elif plan.source:
+            card.trained_on, card.lineage = [plan.source.name], self.source_weights
+        if plan.trains:
+            part = f"/{subset}" if subset else "/joint" if "subset" in self.data.train else ""
+            card.trained_on = [*card.trained_on, name + part]
+            card.train_complete &= not self.data.gaps
+            card.train_images = fingerprint([self.train_table], ())
+            card.lineage = digest(card.lineage, self.train_fingerprint, card.seed != plan.job.seed and [card.seed])
+            card.seed = plan.job.seed
+        return card
+
+    @cached_property
+    def transfer(self) -> str | None:
+        """The dataset that the model was trained on, if that is known not to be this one."""
+        if self.plan.trains or self.card.train_images is None:
+            return None
+        source = self.card.trained_on[-1].partition("/")[0]
+        if source != self.dataset.name:
+            return source
+        same = self.dataset.official_split or self.card.train_images == fingerprint([self.data.train], ())
+        return None if same else f"other {source} data"
 
     def complete(self, wandb: bool = False) -> list[Result]:
         """Train if need be, and evaluate every task that has no result yet."""
@@ -82,6 +105,7 @@ class Run:
             tracking.session(self.folder, self.card, wanted=wandb and self.writes) as self.loggers,
         ):
             record = self._stored_record() or self._new_record()
+            record.train_complete |= self.card.train_complete  # what was missing may have been test data
             results = [self._result(record, task) for task in self.tasks]
             tracking.log_results(self.loggers, results)
         return results
@@ -148,7 +172,7 @@ class Run:
         self.training_s = self._train(model, scratch) if plan.trains and not finished else None
         hardware.from_all(None)
         if self.writes:
-            if not finished:
+            if not finished or (self.card.train_complete and read_card(path) != self.card):
                 save_model(model, self.card, path)
             shutil.rmtree(scratch, ignore_errors=True)
         return model
@@ -202,6 +226,7 @@ class Run:
             method=plan.method_name,
             metrics=summarize(predictions.outcomes),
             intervals=intervals(predictions.outcomes, predictions.details["place"]),
+            transfer=self.transfer,
             complete=not self.data.gaps,
             gaps=self.data.gaps,
             leaks=self.leaks,

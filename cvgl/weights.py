@@ -29,6 +29,8 @@ class Card(BaseModel):
     changes: dict[str, Any]
     trained_on: list[str]
     train_complete: bool
+    train_images: str | None = None  # a fingerprint of the images that it was last trained on
+    lineage: str | None = None  # a hash of all that led to the weights, except the seed
     seed: int
 
 

@@ -194,6 +194,20 @@ def test_a_suite_trains_on_one_dataset_to_test_on_another(cli, town, tmp_path):
     result = cli("bench", "--suite", "suite.yaml", "--json").json[0]
     assert result["dataset"] == "custom" and read_record(result["run"]).trained_on == ["university1652"]
 
+    cli("bench", "--suite", "suite.yaml", "--seed", 1)
+    cvgl.bench("sample4geo", "custom", root=town, **tiny("sample4geo"))
+    board = pd.read_csv("runs/leaderboard.csv", dtype=str).query("dataset == 'custom' and task == 'd2s'").fillna("")
+    assert board[["transfer", "seeds", "rank"]].to_numpy().tolist() == [["", "0", "1"], ["university1652", "0 1", "1"]]
+
+
+def test_a_result_stops_being_incomplete_once_its_data_is_whole(town, tmp_path):
+    root = shutil.copytree(town, tmp_path / "copy")
+    whole = (root / "manifest.csv").read_text()
+    for text in (whole.replace("tiles/18.png,satellite,test,018,45.018,7.5\n", ""), whole):
+        (root / "manifest.csv").write_text(text)
+        cvgl.bench("sample4geo", "custom", root=root, tasks="d2s", **tiny("sample4geo"))
+    assert sorted(pd.read_csv("runs/leaderboard.csv").complete) == [False, True]
+
 
 @pytest.mark.parametrize(
     ("text", "cause"),

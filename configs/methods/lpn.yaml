@@ -23,7 +23,7 @@ quick:
   test_mirror: false
   test_rotations: 4
   batch_size: 16
-  max_steps: 200
+  max_steps: 100
   optimizer: adamw
   lr: 2e-3
   backbone_lr: 3e-4
@@ -32,4 +32,4 @@ quick:
   warmup: 0.1
   dropout: 0.1
   backbone_levels: 3
-  rings: 3  # all that a 6 x 6 map holds
+  rings: 2

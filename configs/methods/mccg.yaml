@@ -20,7 +20,7 @@ quick:
   test_mirror: false
   test_rotations: 4
   batch_size: 16
-  max_steps: 200
+  max_steps: 100
   optimizer: adamw
   lr: 2e-3
   backbone_lr: 3e-4

@@ -44,6 +44,7 @@ datasets:
     paper: {stage1_steps: 400, stage1_lr: [0, 8e-6, 1.6e-5, 2.4e-5, 3.2e-5]}
   denseuav:
     # A place has three drone views, where the authors' settings need at least five.
-    paper: {k1: 8, k2: 3, eps: 0.55, min_samples: 2}
+    paper: &three_views {k1: 8, k2: 3, eps: 0.55, min_samples: 2}
+    quick: *three_views
   demo-town:
     quick: {tile_steps: 25, stage1_steps: 5, rounds: 1, max_steps: 30}

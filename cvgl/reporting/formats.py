@@ -103,7 +103,7 @@ def to_csv(boards: Sequence[Board]) -> str:
             line: dict[str, Any] = {"method": row.method, "recipe": row.variant, "protocol": row.protocol}
             line |= {"origin": "quoted"} if board.quoted else {"origin": "measured", "rank": rank}
             line |= {"dataset": board.dataset, "task": board.task, "subset": board.subset}
-            for name in ("split", "search_radius_m", "perturbation", "data_fingerprint"):
+            for name in ("split", "search_radius_m", "perturbation", "transfer", "data_fingerprint"):
                 line[name] = getattr(board.like, name, None)
             for name in ("complete", "backbone", "parameters", "supervision", "trained_on", "hardware"):
                 line[name] = getattr(row, name)

@@ -78,11 +78,8 @@ def measured_boards(records: Iterable[Record]) -> list[Board]:
     found: dict[Any, dict[str, dict[int, tuple[Record, Result]]]] = defaultdict(lambda: defaultdict(dict))
     for record in sorted(records, key=lambda record: record.created):
         for result in record.results:
-            origin = (record.trained_on, record.train_fingerprint, record.source_weights, result.precision)
-            found[result.conditions][digest(record.method, record.recipe, origin)][record.seed] = (
-                record,
-                result,
-            )
+            configuration = digest(record.method, record.recipe, record.lineage, result.precision)
+            found[*result.conditions, result.transfer][configuration][record.seed] = record, result
     boards = []
     for _, configurations in sorted(found.items(), key=lambda item: [str(part or "") for part in item[0]]):
         runs = [[by_seed[seed] for seed in sorted(by_seed)] for by_seed in configurations.values()]
