@@ -95,7 +95,7 @@ def test_depth_from_a_stereo_pair_finds_the_camera(tmp_path):
 def test_a_resaved_frames_file_reads_the_same(traverse, tmp_path):
     root = shutil.copytree(traverse, tmp_path / "copy")
     table = pd.read_csv(root / "frames.csv", dtype={"stop": str}).rename(columns=str.upper)
-    table.assign(STOP="0" + table.STOP).to_csv(
+    table.assign(STOP="0" + table.STOP + ".0").to_csv(
         root / "frames.csv", sep=";", decimal=",", index=False, encoding="utf-8-sig", lineterminator="\r\n"
     )
     columns = ["x_m", "y_m", "prior_x_m", "prior_y_m", "geometry"]

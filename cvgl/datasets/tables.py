@@ -23,6 +23,11 @@ def read_text(path: Path) -> str:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
 
 
+def plain_ids(ids: pd.Series) -> pd.Series:
+    """Without what a spreadsheet may add or take away: case, leading zeros and a trailing .0."""
+    return ids.str.casefold().str.replace(r"^0+(?=\d)|(?<=\d)\.0$", "", regex=True)
+
+
 class Table:
     """Cells stay text until asked for as something else; rows are indexed by line number.
 
@@ -82,7 +87,7 @@ class Table:
     def ids(self, column: str) -> pd.Series:
         """Names, kept as text. Two spellings that a spreadsheet could have made of one are refused."""
         values = self.text(column)
-        keys = values.str.casefold().str.replace(r"^0+(?=\d)|(?<=\d)\.0$", "", regex=True)
+        keys = plain_ids(values)
         self.complain(
             values != values.groupby(keys).transform("first"),
             column,

@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 from cvgl.datasets.base import Data
 from cvgl.datasets.rover import RoverDataset, RoverOptions, geometry_text, read_depth, read_rotations
 from cvgl.datasets.stereo import stereo_depth_m
-from cvgl.datasets.tables import Table
+from cvgl.datasets.tables import Table, plain_ids
 from cvgl.errors import UsageError
 from cvgl.images import read_rgb
 from cvgl.mapping.raster import Raster
@@ -45,7 +45,7 @@ class YuTu2(RoverDataset):
         return Data(frames[frames.split == "train"], tasks, errors=table.errors)
 
     def _parse(self, table: Table) -> pd.DataFrame:
-        frames = pd.DataFrame({"place": table.ids("stop"), "path": table.paths("image"), "view": "rover"})
+        frames = pd.DataFrame({"place": plain_ids(table.ids("stop")), "path": table.paths("image"), "view": "rover"})
         table.complain(frames.place == "", "stop", "must not be blank")
         for name in ("depth", "right"):
             frames[name] = table.paths(name, optional=True)
@@ -84,7 +84,7 @@ class YuTu2(RoverDataset):
             raise UsageError(f"{table.path} needs the camera's position: lat and lon, or easting and northing.")
         prior_m = _positions_m(table, lines, "prior_", raster)
         if prior_m is None:  # one offset per stop, so its views keep their true positions relative to each other
-            seeds = [zlib.crc32(stop.lstrip("0").encode()) for stop in frames.place]
+            seeds = [zlib.crc32(stop.encode()) for stop in frames.place]
             prior_m = truth_m + radius_m * np.array([np.random.default_rng(s).uniform(-1, 1, 2) for s in seeds])
         if table.errors:
             return frames.assign(map_id="")
