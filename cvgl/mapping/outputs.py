@@ -65,7 +65,8 @@ def write_picture(path: Path, locations: Sequence[Location], map: Path) -> None:
     figure = Figure((11, 1 + 10 * min(half_m[0] / half_m[1], 1)), layout="constrained")
     axes = figure.subplots()
     (south, west), (north, east) = centre_m - side_m / 2, centre_m + side_m / 2
-    axes.imshow(raster.view(centre_m, side_m, 1600), extent=(west, east, south, north))
+    view = raster.view(centre_m, side_m, 1600)
+    axes.imshow(view * (view[..., 3:] == 255), extent=(west, east, south, north))
     for found, corners_m in outlines.values():
         (line,) = axes.plot(*corners_m[[0, 1, 2, 3, 0], ::-1].T, linewidth=1.2)
         at_m = tuple(raster.from_lonlat([found.lon or 0, found.lat or 0])[::-1])

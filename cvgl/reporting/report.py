@@ -1,6 +1,7 @@
 """One offline page about a run, with its figures also as files."""
 
 import base64
+from functools import partial
 from pathlib import Path
 
 from cvgl.console import progress
@@ -19,7 +20,7 @@ from cvgl.reporting.rover_figures import rover_figures
 from cvgl.weights import load_model
 
 
-def write_report(run: Path, root: Path | None = None) -> Path:
+def write_report(run: Path, root: Path | None = None, node: int = 0) -> Path:
     record, folder = read_record(run), run_folder(run)
     if not record.results:
         raise UsageError(f"{folder} has no results yet. Rerun its `cvgl bench` command to finish it.")
@@ -28,14 +29,14 @@ def write_report(run: Path, root: Path | None = None) -> Path:
         for result in record.results:
             figures = []
             if task := _task_of(result, root):
-                draw = rover_figures if task.gallery is None else retrieval_figures
+                draw = partial(rover_figures, node=node) if task.gallery is None else retrieval_figures
                 perturbation = Perturbation.parse(result.perturbation) if result.perturbation else None
                 for name, caption, figure in draw(
                     model, task, Predictions.load(folder / result.predictions), perturbation
                 ):
                     path = folder / "figures" / f"{Path(result.predictions).stem}-{name}.png"
-                    with atomic(path) as partial:
-                        figure.savefig(partial, dpi=100)
+                    with atomic(path) as partial_path:
+                        figure.savefig(partial_path, dpi=100)
                     figures.append((caption, base64.b64encode(path.read_bytes()).decode()))
             sections.append((result, headlines(result.metrics), figures))
             advance(1)

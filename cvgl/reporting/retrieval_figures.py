@@ -92,6 +92,7 @@ def retrieval_figures(
     with model.evaluating():
         images = torch.from_numpy(np.stack([seen(row, model.recipe.image_size) for row in rows]))
         maps = model.activation_maps(model.extract(as_float(images.to(model.device))))
+    cells = "{} x {}".format(*next(iter(maps.values())).shape[2:])
     figure, grid = panels(1 + len(maps), len(rows), 1.8)
     for n, row in enumerate(rows):
         show(grid[0, n], seen(row), f"{row.view} {row.place}")
@@ -100,10 +101,10 @@ def retrieval_figures(
                 axes,
                 seen(row),
                 name,
-                (activations[n] - activations[n].mean((1, 2), keepdim=True)).norm(dim=0).cpu().numpy(),
+                (activations[n] * activations[n].mean((1, 2), keepdim=True)).sum(0).cpu().numpy(),
             )
     yield (
         "heat",
-        "Where each branch's features stand out from their mean over the image (red is most).",
+        f"What each of a branch's {cells} cells adds to its pooled feature (red is most).",
         figure,
     )

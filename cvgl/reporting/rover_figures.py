@@ -8,17 +8,20 @@ from torch import Tensor
 
 from cvgl.datasets.base import Task
 from cvgl.datasets.check import in_stored_order
+from cvgl.errors import UsageError
 from cvgl.evaluation.evaluator import localizer
 from cvgl.evaluation.predictions import Predictions
 from cvgl.evaluation.rover import load_frames, load_map
 from cvgl.models.base import Method
 from cvgl.models.warg.model import WARG
 from cvgl.perturb import Perturbation
-from cvgl.reporting.drawing import RIGHT, WRONG, Figures, chart, panels, show
+from cvgl.reporting.drawing import Figures, chart, panels, show
 from cvgl.rover import Fix, Frame, Map
 
 
-def rover_figures(model: Method, task: Task, predictions: Predictions, perturbation: Perturbation | None) -> Figures:
+def rover_figures(
+    model: Method, task: Task, predictions: Predictions, perturbation: Perturbation | None, node: int = 0
+) -> Figures:
     queries = in_stored_order(task.queries, predictions.details["identity"])
     error_m = predictions.outcomes["error_m"]
     figure, axes = chart()
@@ -56,7 +59,7 @@ def rover_figures(model: Method, task: Task, predictions: Predictions, perturbat
         frames = load_frames(rows, perturbation)
         truth_m = np.array([row.x_m, row.y_m, frames[0].prior_m[2]])
         with model.evaluating():
-            figures = list(_graph_figures(model, frames[0], frames[-1], load_map(rows, perturbation), truth_m))
+            figures = list(_graph_figures(model, frames[0], frames[-1], load_map(rows, perturbation), truth_m, node))
         yield from figures
 
 
@@ -67,11 +70,11 @@ def _draw_fix(axes: Axes, fix: Fix, map: Map, truth_m: np.ndarray) -> None:
         u, v = np.moveaxis(map.to_pixels(grid_m[:, :, 0]), -1, 0)
         axes.pcolormesh(u, v, np.log(fix.probability + 1e-12), cmap="magma", alpha=0.55, shading="nearest")
         estimate_px = map.to_pixels(np.append(fix.position_m, truth_m[2]))
-        axes.plot(*estimate_px, "x", color=WRONG, markersize=9, markeredgewidth=2, label="estimate")
+        axes.plot(*estimate_px, "x", color="deepskyblue", markersize=9, markeredgewidth=2, label="estimate")
     axes.plot(
         *map.to_pixels(truth_m),
         "o",
-        color=RIGHT,
+        color="limegreen",
         fillstyle="none",
         markersize=16,
         markeredgewidth=2,
@@ -79,7 +82,7 @@ def _draw_fix(axes: Axes, fix: Fix, map: Map, truth_m: np.ndarray) -> None:
     )
 
 
-def _graph_figures(model: WARG, frame: Frame, other: Frame, map: Map, truth_m: np.ndarray) -> Figures:
+def _graph_figures(model: WARG, frame: Frame, other: Frame, map: Map, truth_m: np.ndarray, node_rank: int) -> Figures:
     graph = model.graph(frame, map)
     if not (present := graph.present[0]).any():
         return
@@ -105,15 +108,19 @@ def _graph_figures(model: WARG, frame: Frame, other: Frame, map: Map, truth_m: n
             show(axes, views[name], f"{name}, stride {stride}", level[-1].numpy())
     yield "saliency", "Saliency at each stride (red is most).", figure
 
-    node = int(saliency.argmax())
+    if node_rank >= len(saliency):
+        raise UsageError(f"--node must be below {len(saliency)}, the number of nodes in this frame.")
+    node = int(saliency.argsort(descending=True)[node_rank])
+    frames = {"frame": frame, "nearest other frame": other}
     figure, grid = panels(1, len(views), 3.6)
     for axes, (name, image) in zip(grid[0], views.items(), strict=True):
         similarity = torch.tensordot(features[node], F.normalize(pyramids[name][-1][:-1], dim=0), dims=1)
-        show(axes, image, name, similarity.numpy())
+        unknown = name in frames and frames[name].depth_at(len(similarity)) == 0
+        show(axes, image, name, np.where(unknown, np.nan, similarity.numpy()))
     for axes, pixels in zip(grid[0], (in_frame_px, on_map_px), strict=False):
         axes.plot(*pixels[node], "o", color="white", fillstyle="none", markersize=16, markeredgewidth=2)
     yield (
         "similarity",
-        "The similarity of the most salient node (circled) to every pixel (red is most).",
+        "The similarity of one node (circled) to all the terrain (red is most).",
         figure,
     )
