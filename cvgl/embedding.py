@@ -13,7 +13,7 @@ from torch import Tensor
 from cvgl import __version__
 from cvgl.cache import Cache, file_digests
 from cvgl.console import progress
-from cvgl.errors import UsageError
+from cvgl.errors import not_finite
 from cvgl.files import digest
 from cvgl.hardware import from_all, my_share
 from cvgl.images import ImageSource, load_square, read_rgb, resize
@@ -43,9 +43,14 @@ def run_batches(
     def load_batch(some: Sequence[ImageSource]) -> Tensor:
         return torch.from_numpy(np.stack([load(source) for source in some]))
 
+    batches = chunks(sources, size)
     with model.evaluating(), progress(label, len(sources)) as advance:
-        for images in prefetched(load_batch, chunks(sources, size)):
-            yield compute(as_float(images.to(device))).float().cpu().numpy()
+        for some, images in zip(batches, prefetched(load_batch, batches), strict=True):
+            values = compute(as_float(images.to(device))).float().cpu().numpy()
+            if (bad := np.argwhere(~np.isfinite(values))).size:
+                source = some[bad[0, 0]]
+                raise not_finite(source if isinstance(source, str | os.PathLike) else "an image")
+            yield values
             advance(len(images))
 
 
@@ -90,11 +95,6 @@ class FileEmbedder:
         unsaved, started = {}, time.perf_counter()
         try:
             for vector, key in zip((vector for batch in batches for vector in batch), todo, strict=True):
-                if not np.isfinite(vector).all():
-                    raise UsageError(
-                        f"The model gave NaN or infinite features for {path_of[key]}. "
-                        "Its weights may have diverged; otherwise try --precision fp32."
-                    )
                 found[key] = unsaved[key] = vector.tobytes()
                 if len(unsaved) == UNSAVED_VECTORS:
                     self.cache.put(unsaved)

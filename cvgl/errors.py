@@ -20,3 +20,10 @@ def listing(items: Iterable[object], most: int = 5, separator: str = ", ") -> st
     names = [str(item) for item in items]
     rest = f"{separator}and {len(names) - most:,} more" if len(names) > most else ""
     return separator.join(names[:most]) + rest
+
+
+def not_finite(what: object) -> UsageError:
+    return UsageError(
+        f"The model gave NaN or infinite values for {what}. Its weights may have diverged (lower lr); "
+        "otherwise try --precision fp32."
+    )

@@ -35,7 +35,7 @@ def open_image(path: StrPath) -> Iterator[Image.Image]:
 
 
 def read_rgb(source: ImageSource, needed_px: int | None = None) -> np.ndarray:
-    """(H, W, 3) uint8. A JPEG over four times `needed_px` on both sides is decoded at a reduced size."""
+    """(H, W, 3) uint8. A JPEG over eight times `needed_px` on both sides is decoded at a reduced size."""
     if isinstance(source, np.ndarray):
         if source.dtype not in (np.uint8, np.uint16) or source.shape[2:] not in ((), (3,), (4,)):
             raise UsageError(
@@ -52,7 +52,7 @@ def read_rgb(source: ImageSource, needed_px: int | None = None) -> np.ndarray:
         return np.array(image if image.mode == "RGB" else image.convert("RGB"))
     with open_image(source) as file:
         if needed_px:
-            file.draft(None, (2 * needed_px, 2 * needed_px))
+            file.draft(None, (4 * needed_px, 4 * needed_px))
         return read_rgb(file)
 
 

@@ -7,12 +7,13 @@ from typing import Any, Literal
 from pydantic import Field
 
 from cvgl import registry
+from cvgl.console import warn
 from cvgl.datasets.base import Dataset
 from cvgl.errors import UsageError, unknown
-from cvgl.hardware import Precision
+from cvgl.hardware import Precision, default_device
 from cvgl.metrics.scoring import PROTOCOLS
-from cvgl.models.base import Method
-from cvgl.models.trainable import Trainable
+from cvgl.models.base import Method, amended
+from cvgl.models.trainable import Trainable, TrainingRecipe
 from cvgl.options import Options
 from cvgl.perturb import Perturbation
 from cvgl.weights import Card, read_card
@@ -79,6 +80,9 @@ def resolve(job: Job) -> Plan:
     if job.init and not issubclass(method, Trainable):
         raise UsageError(f"{name} does not train, so --init has no use. Give --checkpoint instead.")
 
+    if job.precision == "fp16" and default_device().type != "cuda":
+        raise UsageError("--precision fp16 needs a GPU. On a CPU use auto, fp32 or bf16.")
+
     source = job.checkpoint or job.init
     card = read_card(source) if source else None
     if card and card.method != name:
@@ -87,16 +91,35 @@ def resolve(job: Job) -> Plan:
     for key in job.options:
         if key not in recipe_keys and key not in dataset_keys:
             raise unknown(f"option of {name} and {dataset_entry.name}", key, option_names(job))
-    # Saved weights bring their own recipe, unless training starts from them under a named preset.
-    inherited = card if card and (job.checkpoint or not job.preset) else None
-    preset = inherited.preset if inherited else job.preset or ("paper" if source else dataset.default_preset)
-    unchanged = method.recipe_class().parse(method.preset_options(preset, dataset_entry.name)).model_dump()
-    overrides = {key: value for key, value in job.options.items() if key in recipe_keys}
-    recipe = method.recipe_class().parse((inherited.recipe if inherited else unchanged) | overrides)
-    changes = {key: value for key, value in recipe.model_dump().items() if value != unchanged[key]}
-    if inherited and job.checkpoint:  # they were trained elsewhere, so this dataset's amendments do not count
-        changes = inherited.changes | {key: getattr(recipe, key) for key in overrides}
+    preset, recipe, changes = _recipe(job, method, card, dataset_entry.name, dataset.default_preset)
     dataset_options = {key: value for key, value in job.options.items() if key in dataset_keys}
     dataset.Options.parse(dataset_options)
     perturbation = Perturbation.parse(job.perturb) if job.perturb else None
     return Plan(job, name, method, preset, recipe, changes, dataset, dataset_options, perturbation, source, card)
+
+
+def _recipe(
+    job: Job, method: type[Method], card: Card | None, dataset: str, default_preset: str
+) -> tuple[str, Options, dict[str, Any]]:
+    """The preset's name, the recipe, and where that differs from the preset."""
+    parse, known = method.recipe_class().parse, method.recipe_class().model_fields
+    overrides = {key: value for key, value in job.options.items() if key in known}
+    if card and job.checkpoint:
+        asked = parse(card.recipe | overrides).model_dump(mode="json")
+        changed = {key: asked[key] for key in overrides if asked[key] != card.recipe.get(key)}
+        if too_late := changed.keys() & TrainingRecipe.model_fields:
+            warn(f"--checkpoint does not train, so this has no effect: {', '.join(sorted(too_late))}.")
+        changed = {key: value for key, value in changed.items() if key not in too_late}
+        return card.preset, parse(card.recipe | changed), card.changes | changed
+
+    preset = job.preset or (card.preset if card else "paper" if job.checkpoint or job.init else default_preset)
+    options = method.preset_options(preset, dataset)
+    unchanged = parse(options).model_dump(mode="json")
+    if card and not job.preset:  # training goes on under the weights' own changes
+        options |= card.changes
+    recipe = parse(amended(options, overrides))
+    return (
+        preset,
+        recipe,
+        {key: value for key, value in recipe.model_dump(mode="json").items() if value != unchanged[key]},
+    )

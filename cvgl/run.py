@@ -19,10 +19,10 @@ from cvgl import hardware, tracking
 from cvgl.cache import file_digests
 from cvgl.console import say, warn
 from cvgl.datasets.base import Data, Dataset, Task
-from cvgl.datasets.check import LABEL_COLUMNS, fingerprint
+from cvgl.datasets.check import LABEL_COLUMNS, fingerprint, image_hashes
 from cvgl.errors import UsageError
 from cvgl.evaluation.evaluator import Evaluator, validation_error
-from cvgl.evaluation.tiles import training_pairs
+from cvgl.evaluation.tiles import training_tiles
 from cvgl.files import digest
 from cvgl.jobs import Plan
 from cvgl.metrics.intervals import intervals
@@ -57,8 +57,9 @@ class Run:
         self.source_weights = file_digests([str(plan.source)])[0] if plan.source else None
         # The folder's name holds all that the weights depend on. A model that is not trained here is
         # filed by the data that it is tested on.
-        tables = [self.train_table, *(self.validation.tables if self.validation else [])]
-        self.train_fingerprint = fingerprint(tables, LABEL_COLUMNS) if plan.trains else None
+        self.train_fingerprint = fingerprint([self.train_table], LABEL_COLUMNS) if plan.trains else None
+        if self.validation:  # its priors too, and so the search radius, decide which epoch is kept
+            self.train_fingerprint = digest(self.train_fingerprint, fingerprint(self.validation.tables))[:16]
         self.card = self._describe_model(subset)
         seen = self.train_fingerprint or fingerprint([data.tasks[0].queries], ())
         key = digest(self.card.recipe, plan.preset, self.card.seed, self.source_weights, job.precision, seen)
@@ -82,20 +83,22 @@ class Run:
             part = f"/{subset}" if subset else "/joint" if "subset" in self.data.train else ""
             card.trained_on = [*card.trained_on, name + part]
             card.train_complete &= not self.data.gaps
-            card.train_images = fingerprint([self.train_table], ())
+            card.seen_images = " ".join(sorted({*card.seen_images.split(), *image_hashes(self.train_table)}))
             card.lineage = digest(card.lineage, self.train_fingerprint, card.seed != plan.job.seed and [card.seed])
             card.seed = plan.job.seed
         return card
 
     @cached_property
     def transfer(self) -> str | None:
-        """The dataset that the model was trained on, if that is known not to be this one."""
-        if self.plan.trains or self.card.train_images is None:
+        """What the model was trained on, unless that is this dataset or nothing."""
+        if self.plan.trains or not self.card.trained_on:
             return None
+        if not self.card.seen_images:
+            return "unknown data"
         source = self.card.trained_on[-1].partition("/")[0]
         if source != self.dataset.name:
             return source
-        same = self.dataset.official_split or self.card.train_images == fingerprint([self.data.train], ())
+        same = self.dataset.official_split or image_hashes(self.data.train).keys() & self.card.seen_images.split()
         return None if same else f"other {source} data"
 
     def complete(self, wandb: bool = False) -> list[Result]:
@@ -183,7 +186,7 @@ class Run:
         if table.empty:
             raise UsageError(f"{self.dataset.root} has no training samples for {self.card.trained_on[-1]}.")
         if isinstance(model, RetrievalMethod) and "map" in self.dataset.offers:
-            table = training_pairs(table, model.recipe.image_size, scratch / "tiles")
+            table = training_tiles(table, model.recipe.image_size, scratch / "tiles", model.supervision == "supervised")
         if model.supervision == "unsupervised":
             table = table.drop(columns=["place", "lat", "lon", "x_m", "y_m"], errors="ignore")
         say(f"Training {self.plan.method_name} on {self.card.trained_on[-1]} ({len(table):,} images) in {self.folder}")

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from cvgl import hardware
 from cvgl.console import warn
 from cvgl.datasets.check import leaks
@@ -59,7 +61,9 @@ def run_plan(plan: Plan, out: Path, wandb: bool = False) -> list[tuple[Path, Res
         raise UsageError(
             f"{dataset.root} has no training samples. Train on another dataset, then test here with --checkpoint."
         )
-    leaked_images, leaked_places = leaks(data) if plan.trains else ([], [])
+    seen = plan.card.seen_images.split() if plan.card else []
+    leaked_images, leaked_places = leaks(data.tasks, data.train) if plan.trains else ([], [])
+    leaked_images += leaks(tasks, data.train[:0], seen)[0]
     if leaked_images and not dataset.official_split:
         raise UsageError(f"{'; '.join(leaked_images)}. The score would mean nothing: keep each image in one split.")
     leaked = leaked_images + leaked_places
@@ -74,7 +78,13 @@ def run_plan(plan: Plan, out: Path, wandb: bool = False) -> list[tuple[Path, Res
     results = []
     for subset in subsets:
         run = Run(plan, dataset, data, subset, leaked, out)
-        results += [(run.folder, result) for result in run.complete(wandb)]
+        try:
+            results += [(run.folder, result) for result in run.complete(wandb)]
+        except torch.OutOfMemoryError:
+            raise UsageError(
+                "The GPU ran out of memory. Lower batch_size or image_size, or add --devices. A retrieval method "
+                "keeps its recipe with --set micro_batch=8 or --set grad_checkpointing=true."
+            ) from None
         if hardware.rank() == 0:
             refresh_leaderboard(out)
     order = [task.label for task in tasks]

@@ -14,6 +14,7 @@ from cvgl.files import CONFIGS
 from cvgl.jobs import Job, option_names, resolve
 from cvgl.options import Options, read_yaml
 from cvgl.records import MODEL_FILE, Result
+from cvgl.registry import method_class
 from cvgl.runner import run_plan
 
 MAX_JOBS = 1000
@@ -90,16 +91,19 @@ def _step(point: dict[str, Any], offered: dict[str, Any]) -> Step:
     options = {key.removeprefix("set."): point.pop(key) for key in list(point) if key.startswith("set.")}
     sources = {"checkpoint": point.pop("train_on", None), "init": point.pop("pretrain_on", None)}
 
-    def with_options(job: Job, required: dict[str, Any]) -> Job:
+    def with_options(job: Job, own: dict[str, Any]) -> Job:
         known = option_names(job)
-        taken = {key: value for key, value in (options | offered).items() if key in known}
-        return job.model_copy(update={"options": required | taken})
+        return job.model_copy(update={"options": own | {key: value for key, value in offered.items() if key in known}})
 
     job = with_options(Job.parse(point), options)
     for role, dataset in sources.items():
         if dataset:
-            after = job.model_copy(update={"dataset": dataset, "root": None, "protocol": "full", "perturb": None})
-            return Step(job=job, after=with_options(after, {}), role=role)
+            root = job.root if dataset == job.dataset else None
+            after = job.model_copy(update={"dataset": dataset, "root": root, "protocol": "full", "perturb": None})
+            recipe_keys = method_class(job.method).recipe_class().model_fields
+            return Step(
+                job=job, after=with_options(after, {k: v for k, v in options.items() if k in recipe_keys}), role=role
+            )
     return Step(job=job)
 
 

@@ -24,7 +24,12 @@ def session(folder: Path, card: Card, wanted: bool) -> Iterator[list[Logger]]:
     if not wanted:
         yield []
         return
-    logger = WandbLogger(folder.name, folder, project=os.environ.get("WANDB_PROJECT", "cvgl"), config=card.model_dump())
+    logger = WandbLogger(
+        folder.name,
+        folder,
+        project=os.environ.get("WANDB_PROJECT", "cvgl"),
+        config=card.model_dump(exclude={"seen_images"}),
+    )
     with logger.experiment:
         yield [logger]
 

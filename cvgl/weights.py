@@ -14,6 +14,7 @@ from cvgl.files import StrPath, atomic
 from cvgl.hardware import default_device
 from cvgl.models.base import Method
 from cvgl.options import Options, explain
+from cvgl.records import MODEL_FILE
 from cvgl.registry import method_class
 
 FORMAT_VERSION = 1
@@ -29,7 +30,7 @@ class Card(BaseModel):
     changes: dict[str, Any]
     trained_on: list[str]
     train_complete: bool
-    train_images: str | None = None  # a fingerprint of the images that it was last trained on
+    seen_images: str = ""  # the short hashes, between spaces, of every image that it was ever trained on
     lineage: str | None = None  # a hash of all that led to the weights, except the seed
     seed: int
 
@@ -64,8 +65,9 @@ def read_card(path: Path) -> Card | None:
 
 def restore(cls: type[Method], recipe: Options, path: Path) -> Method:
     """Build a model without downloading anything, and fill every tensor from the file."""
+    released = read_card(path) is None
     state = load_file(path) if path.suffix == ".safetensors" else _read_torch_file(path)
-    if read_card(path) is None:
+    if released:
         state = cls.rename_released(state)
     model = cls(recipe, **({"pretrained": False} if hasattr(recipe, "pretrained") else {}))
     model.recipe = recipe
@@ -87,7 +89,7 @@ def restore(cls: type[Method], recipe: Options, path: Path) -> Method:
 
 def load_model(path: StrPath, device: str | torch.device | None = None, **options: Any) -> Any:
     """Rebuild a run's model from its model.safetensors (or its folder), ready for inference."""
-    file = Path(path) / "model.safetensors" if Path(path).is_dir() else Path(path)
+    file = Path(path) / MODEL_FILE if Path(path).is_dir() else Path(path)
     if (card := read_card(file)) is None:
         raise UsageError(
             f"{file} was not written by cvgl. `cvgl bench --method M --checkpoint {file}` reads authors' "

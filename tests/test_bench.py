@@ -140,6 +140,7 @@ def test_tile_retrieval_finds_a_tile_shown_as_the_frame(traverse):
         ({"batch_size": 13}, "there are 12"),
         ({"backbone": "resnet19"}, "nearest are"),
         ({"lr": 1e30, "clip_value": None, "optimizer": "sgd"}, "info_nce loss is not finite at step"),
+        ({"backbone": "test_convnext", "image_size": 16}, "another image_size"),
         ({"tasks": "d2x"}, "Did you mean 'd2s'"),
     ],
 )

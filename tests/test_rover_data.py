@@ -14,6 +14,7 @@ import cvgl
 from cvgl import Frame, Map, UsageError
 from cvgl.datasets import lusnar
 from cvgl.datasets.yutu2 import YuTu2
+from cvgl.evaluation.tiles import training_tiles
 from cvgl.mapping.raster import Raster
 from cvgl.models.pose import PoseMethod
 from cvgl.rover import centred_intrinsics
@@ -185,3 +186,16 @@ def test_raster_projections_round_trip_in_true_metres(crs, transform, m_per_px):
 def test_a_frame_refuses_a_matrix_that_is_no_rotation():
     with pytest.raises(UsageError, match="orthonormal"):
         Frame(np.zeros((8, 8), np.uint8), np.ones((8, 8)), np.eye(3), 2 * np.eye(3), (0, 0, 0))
+
+
+def test_views_whose_priors_err_differently_make_no_panorama(traverse, tmp_path):
+    root, table = shutil.copytree(traverse, tmp_path / "copy"), pd.read_csv(traverse / "frames.csv")
+    table.assign(prior_lat=table.lat + table.index % 4 * 1e-4, prior_lon=table.lon).to_csv(root / "frames.csv")
+    assert [task.subset for task in YuTu2(root).load().tasks] == [None, None]
+
+
+def test_an_unsupervised_methods_tiles_do_not_depend_on_the_truth(traverse, tmp_path):
+    frames = YuTu2(traverse).load().train
+    tables = [training_tiles(table, 16, tmp_path, supervised=False) for table in (frames, frames.assign(x_m=0.0))]
+    pd.testing.assert_frame_equal(*tables)
+    assert (tables[0].view == "satellite").sum() == 21**2

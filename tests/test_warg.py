@@ -11,6 +11,7 @@ import cvgl
 from cvgl import Frame, Map
 from cvgl.datasets.demo_moon import DemoMoon
 from cvgl.datasets.yutu2 import YuTu2
+from cvgl.evaluation.evaluator import localizer
 from cvgl.models import WARG
 from cvgl.models.parts.search import project, sliding_max
 from cvgl.models.parts.terrain import back_project
@@ -162,3 +163,20 @@ def test_the_best_validation_epoch_is_the_one_kept(traverse, options):
 
 def test_a_dataset_without_depth_is_refused_before_any_work(cli):
     assert "attitude, depth" in cli("bench", "--method", "warg", "--dataset", "sues200", status=2).err
+
+
+def test_nodes_keep_their_distance_in_half_precision(unseen):
+    torch.manual_seed(0)
+    model, (queries, map) = WARG(**tiny("warg", image_size=128, nodes_per_scale=32)), unseen
+    model.precision = "bf16"
+    with model.evaluating():
+        finest_px = model.graph(queries.frame.iloc[0](), map).unit[0, -32:] * 64
+    assert torch.pdist(finest_px, torch.inf).min() > 2.5
+
+
+@pytest.mark.parametrize("method", ["warg", "zeroshot"])
+def test_a_model_that_gives_nan_is_an_error_not_a_score(unseen, method):
+    model, (queries, map) = cvgl.create_model(method, **tiny(method)), unseen
+    model.backbone.net.bn1.running_mean[0] = torch.nan
+    with pytest.raises(cvgl.UsageError, match="NaN"):
+        localizer(model)([queries.frame.iloc[0]()], map)

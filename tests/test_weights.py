@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -144,3 +145,17 @@ def test_released_weights_give_their_networks_features(town, method, layout):
     torch.save(layout(net) | {"stray": torch.zeros(1)}, "more.pth")
     with pytest.raises(UsageError, match="unmatched: stray"):
         cvgl.bench(method, "custom", root=town, checkpoint="more.pth", **SMALL_CONVNEXT)
+
+
+def test_weights_are_not_tested_on_their_own_training_images(trained, town, tmp_path):
+    root = shutil.copytree(town, tmp_path / "resplit")
+    (root / "manifest.csv").write_text((town / "manifest.csv").read_text().replace("train", "test"))
+    with pytest.raises(UsageError, match="the weights have seen"):
+        cvgl.bench("mfaf", "custom", root=root, checkpoint=trained[0])
+
+
+def test_a_row_claims_only_options_that_took_effect(trained, town):
+    result = cvgl.bench("mfaf", "custom", root=town, checkpoint=trained[0], lr=0.5, test_rotations=2)[0]
+    changes = json.loads((Path(result["run"]) / "record.json").read_text())["changes"]
+    assert "lr" not in changes and changes["test_rotations"] == 2
+    assert cvgl.create_model("mfaf", "quick", pretrained=False, epochs=3).recipe.max_steps is None

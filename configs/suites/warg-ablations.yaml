@@ -4,4 +4,5 @@ runs:
   - set: {nodes_per_scale: [4, 16, 64, 128]}
   - set: {share_weights: false}
   - set: {image_size: [256, 512, 768]}
-  - set: {search_radius: [10, 20, 30, 40]}
+  - train_on: lusnar  # one model, chosen at the usual radius
+    set: {search_radius: [10, 20, 30, 40]}

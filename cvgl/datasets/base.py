@@ -61,7 +61,6 @@ class Dataset(ABC):
     offers: ClassVar[frozenset[str]] = frozenset()  # beyond images: "depth", "attitude"
     official_split: ClassVar[bool] = False  # a leak in it marks results; in a user's own split it is refused
     default_preset: ClassVar[str] = "paper"
-    default_tasks: ClassVar[tuple[str, ...]] = ()  # empty: all that `read` yields
     Options: ClassVar[type[DatasetOptions]] = DatasetOptions
 
     def __init__(self, root: StrPath | None = None, **options: Any) -> None:
@@ -77,7 +76,7 @@ class Dataset(ABC):
         """The requested tasks, with the problems that any layout can have."""
         data = self.read()
         offered = dict.fromkeys(task.name for task in data.tasks)
-        wanted = [name.lower() for name in self.options.tasks] or self.default_tasks or offered
+        wanted = [name.lower() for name in self.options.tasks] or offered
         for name in wanted:
             if offered and name not in offered:
                 raise unknown(f"task of {self.name}", name, offered)
@@ -109,7 +108,7 @@ class Dataset(ABC):
                 if len(found) > 1:
                     raise UsageError(f"Several folders could be {self.name}: {listing(found)}. Pass one as --root.")
                 if found:
-                    if found[0] != start:
+                    if found[0] != starts[0]:
                         say(f"Found {self.name} in {found[0]}")
                     return found[0]
         wanted = f" for {' or '.join(self.marker)}" if self.marker else ""
@@ -121,7 +120,7 @@ class Dataset(ABC):
     def _default_roots(self) -> list[Path]:
         home = Path(os.environ.get("CVGL_DATA") or "data").expanduser()
         names = tuple(map(canonical, (self.name, *self.folder_names)))
-        alike = [folder for folder in subfolders(home) if canonical(folder.name).startswith(names)]
+        alike = [folder for folder in subfolders(home) if canonical(folder.name) in names]
         return list(dict.fromkeys([home / self.name, *alike]))
 
 

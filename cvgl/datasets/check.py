@@ -1,6 +1,6 @@
 """A dataset's identity by content, and the problems that only its files' contents show."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,7 @@ import pandas as pd
 
 from cvgl.cache import file_digests
 from cvgl.console import progress
-from cvgl.datasets.base import PATH_COLUMNS, Data, Dataset
+from cvgl.datasets.base import PATH_COLUMNS, Dataset, Task
 from cvgl.errors import UsageError, listing
 from cvgl.files import digest
 from cvgl.images import read_rgb
@@ -52,20 +52,24 @@ def fingerprint(tables: Iterable[pd.DataFrame], labels: Iterable[str] = LABEL_CO
     return digest([sorted(row_identities(table, labels)) for table in tables])[:16]
 
 
-def leaks(data: Data) -> tuple[list[str], list[str]]:
-    """Held-out images, and held-out places, that training would see. Galleries may hold either by design."""
-    images: list[str] = []
-    places: list[str] = []
-    if data.train.empty:
-        return images, places
-    trained = dict(zip(file_digests(data.train.path, "Hashing files"), data.train.path, strict=True))
-    for split in ("val", "test"):
-        tables = [task.queries for task in data.tasks if task.split == split]
-        paths = list(dict.fromkeys(path for table in tables for path in table.path))
-        contents = zip(paths, file_digests(paths, "Hashing files"), strict=True)
-        if twins := [f"{path} = {trained[content]}" for path, content in contents if content in trained]:
+def image_hashes(table: pd.DataFrame) -> dict[str, str]:
+    """Each image's short hash, and its path."""
+    paths = [] if table.empty else table.path.tolist()
+    return {content[:14]: path for content, path in zip(file_digests(paths, "Hashing files"), paths, strict=True)}
+
+
+def leaks(tasks: Sequence[Task], train: pd.DataFrame, seen: Iterable[str] = ()) -> tuple[list[str], list[str]]:
+    """Held-out images, and held-out places, that training sees or that some weights have `seen`.
+
+    Only queries count: a gallery may hold training places by design.
+    """
+    trained = dict.fromkeys(seen, "one that the weights have seen") | image_hashes(train)
+    images, places = [], []
+    for split in dict.fromkeys(task.split for task in tasks if trained):
+        queries = pd.concat([task.queries for task in tasks if task.split == split])
+        if twins := [f"{path} = {trained[key]}" for key, path in image_hashes(queries).items() if key in trained]:
             images.append(f"{len(twins):,} {split} queries are identical to training images: {listing(twins, 3)}")
-        if shared := {place for table in tables for place in table.place} & set(data.train.place):
+        if shared := set(queries.place) & set(train.get("place", ())):
             places.append(f"{split} places are also training places: {listing(sorted(shared))}")
     return images, places
 
@@ -97,7 +101,9 @@ def check(dataset: Dataset) -> dict[str, Any]:
         for task in data.tasks
         if task.split == "test"
     ]
-    leaked_images, leaked_places = leaks(_existing(data))
+    leaked_images, leaked_places = leaks(
+        [replace(task, queries=_existing(task.queries)) for task in data.tasks], _existing(data.train)
+    )
     problems = list(dict.fromkeys(errors + data.gaps + leaked_images + leaked_places))
     usable = not errors and (dataset.official_split or not leaked_images)
     return {"tasks": tasks, "train": len(data.train), "problems": problems, "usable": usable}
@@ -111,8 +117,5 @@ def _fault(read: Callable[[], object]) -> str | None:
     return None
 
 
-def _existing(data: Data) -> Data:
-    def kept(table: pd.DataFrame) -> pd.DataFrame:
-        return table.loc[[Path(path).is_file() for path in table.path]]
-
-    return Data(kept(data.train), [replace(task, queries=kept(task.queries)) for task in data.tasks])
+def _existing(table: pd.DataFrame) -> pd.DataFrame:
+    return table if table.empty else table.loc[[Path(path).is_file() for path in table.path]]

@@ -14,9 +14,12 @@ import pandas as pd
 from pydantic import Field
 from scipy.spatial.transform import Rotation
 
+from cvgl.console import warn
 from cvgl.datasets.base import Dataset, DatasetOptions, Task
 from cvgl.datasets.tables import Table
 from cvgl.errors import UsageError
+
+MAX_PRIOR_SPREAD_M = 1  # a panorama takes its views' relative positions from their priors
 
 
 class RoverOptions(DatasetOptions):
@@ -32,7 +35,12 @@ class RoverDataset(Dataset):
         for split in ("test", "val"):
             queries, radius_m = frames[frames.split == split], self.options.search_radius
             tasks.append(Task("rover", queries, split=split, search_radius_m=radius_m))
-            if has_stops and queries.place.duplicated().any():
+            if not has_stops or not queries.place.duplicated().any():
+                continue
+            errors_m = (queries[["prior_x_m", "prior_y_m"]] - queries[["x_m", "y_m"]].to_numpy()).groupby(queries.place)
+            if (errors_m.max() - errors_m.min()).max(axis=None) > MAX_PRIOR_SPREAD_M:
+                warn(f"The {split} split has no panorama task: the priors of a stop's views do not share one error.")
+            else:
                 tasks.append(Task("rover", queries, None, "panorama", split, radius_m, by_stop=True))
         return tasks
 

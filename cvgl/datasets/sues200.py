@@ -6,7 +6,7 @@ import pandas as pd
 
 from cvgl.datasets.base import Data, Dataset, Task, count_gap, subfolders
 from cvgl.datasets.folders import joined, place_folders, scan
-from cvgl.errors import listing
+from cvgl.errors import UsageError, listing
 
 HEIGHTS = ("150", "200", "250", "300")
 FRAMES_PER_PLACE = 50
@@ -31,15 +31,16 @@ RAW_SATELLITE = "[sS]atellite*"
 
 class SUES200(Dataset):
     obtain = "Download it from the links at https://github.com/Reza-Zhu/SUES-200-Benchmark; no split step is needed."
+    folder_names = ("sues-200-512x512",)
     official_split = True
     marker = (RAW_DRONE, "Testing/[123][05]0/*_drone", "[123][05]0/test/*_drone")
 
     def read(self) -> Data:
         # Where both layouts are present the raw one wins: no script can have spoiled it.
-        raw = next(self.root.glob(RAW_DRONE), None)
+        raw = self._only({path.parents[1] for path in self.root.glob(RAW_DRONE)}, "drone_view_512")
         trains, tasks, gaps, errors = [], [], [], list[str]()
         for height in HEIGHTS:
-            tables = self._read_raw(raw.parents[1], height) if raw else self._read_split(height, errors)
+            tables = self._read_raw(raw, height) if raw else self._read_split(height, errors)
             subset = f"{height}m"
             for name, table in tables.items():
                 gaps += count_gap(f"{name} images at {subset}", len(table), OFFICIAL_IMAGES[name])
@@ -53,8 +54,15 @@ class SUES200(Dataset):
                 gaps.append(f"{subset}: not the official split at places {listing(sorted(strangers, key=int))}")
         return Data(joined(*trains), sorted(tasks, key=lambda task: task.name), gaps, errors)
 
+    def _only(self, folders: set[Path], usual_name: str) -> Path | None:
+        if self.root / usual_name in folders:
+            return self.root / usual_name
+        if len(folders) > 1:
+            raise UsageError(f"Any of {listing(sorted(folders))} could be {usual_name}. Give the right one that name.")
+        return next(iter(folders), None)
+
     def _read_raw(self, drone_folder: Path, height: str) -> dict[str, pd.DataFrame]:
-        tiles = next(filter(Path.is_dir, self.root.glob(RAW_SATELLITE)), self.root / "satellite-view")
+        tiles = self._only(set(filter(Path.is_dir, self.root.glob(RAW_SATELLITE))), "satellite-view") or self.root
         views = {"drone": scan(drone_folder, "drone", height), "satellite": scan(tiles, "satellite")}
         tables: dict[str, pd.DataFrame] = {}
         for view, table in views.items():

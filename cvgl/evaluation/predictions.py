@@ -1,5 +1,6 @@
 """A result's per-query values, as stored beside its record."""
 
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from zipfile import BadZipFile
@@ -34,7 +35,7 @@ class Predictions:
         try:
             with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
                 arrays = dict(file)
-        except (OSError, ValueError, BadZipFile) as error:
+        except (OSError, ValueError, EOFError, BadZipFile, zlib.error) as error:
             raise UsageError(
                 f"Cannot read the predictions {path}: {error}. Delete it and rerun `cvgl bench`."
             ) from None

@@ -8,7 +8,7 @@ import pandas as pd
 from PIL import Image
 
 from cvgl.files import atomic
-from cvgl.mapping.tiling import cut, tile_centres, tile_corners
+from cvgl.mapping.tiling import UNIT_SQUARE, cut, tile_centres, tile_corners
 from cvgl.models.retrieval import RetrievalMethod
 from cvgl.rover import Fix, Frame, Map
 
@@ -26,19 +26,28 @@ def cut_tile(map: Map, centre_m: np.ndarray, size_px: int) -> np.ndarray:
     return cut(map.image, map.to_pixels(corners_m), size_px)
 
 
-def training_pairs(frames: pd.DataFrame, size_px: int, folder: Path) -> pd.DataFrame:
-    """A table of the frames and the tiles nearest their true positions, which are written to `folder`."""
+def training_tiles(frames: pd.DataFrame, size_px: int, folder: Path, supervised: bool) -> pd.DataFrame:
+    """A table of the frames and of tiles, which are written to `folder`.
+
+    A supervised method gets the tile nearest each frame's true position. Any other gets the whole map's,
+    since even the choice of tiles would tell it where the rover was.
+    """
     rows = []
     for number, (_, on_map) in enumerate(frames.groupby("map_id", sort=False)):
         map = on_map["map"].iloc[0]()
         stride_m = tile_side_m(map) / STRIDES_PER_TILE
-        cells = (on_map[["x_m", "y_m"]] / stride_m).round().astype(int)
-        for (i, j), in_cell in on_map.groupby([cells.x_m, cells.y_m]):
-            place = f"{number}_{i}_{j}"
-            with atomic(folder / f"{place}.png") as partial:
+        if supervised:
+            cells = (on_map[["x_m", "y_m"]].to_numpy() / stride_m).round().astype(int)
+            rows += [(path, "rover", f"{number}_{i}_{j}") for path, (i, j) in zip(on_map.path, cells, strict=True)]
+        else:
+            corners_m = map.to_ground(UNIT_SQUARE * map.image.shape[1::-1])
+            cells = (tile_centres(corners_m.min(0), corners_m.max(0), stride_m) / stride_m).round().astype(int)
+            rows += [(path, "rover", "") for path in on_map.path]
+        for i, j in np.unique(cells, axis=0):
+            path = folder / f"{number}_{i}_{j}.png"
+            with atomic(path) as partial:
                 Image.fromarray(cut_tile(map, np.array([i, j]) * stride_m, size_px)).save(partial)
-            rows += [(str(folder / f"{place}.png"), "satellite", place)]
-            rows += [(path, "rover", place) for path in in_cell.path]
+            rows.append((str(path), "satellite", path.stem))
     return pd.DataFrame(rows, columns=["path", "view", "place"])
 
 

@@ -1,6 +1,7 @@
 """Retrieval metrics from anyone's features."""
 
 import inspect
+import zlib
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -89,7 +90,7 @@ def score_file(path: Path, protocol: str = "full") -> dict[str, float]:
     try:
         with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
             arrays = {name: file[name] for name in names if name in file}
-    except (OSError, ValueError, BadZipFile) as error:
+    except (OSError, ValueError, EOFError, BadZipFile, zlib.error) as error:
         raise UsageError(f"Cannot read {path} as an .npz of plain arrays: {error}") from None
     if missing := [name for name in names[:2] if name not in arrays]:
         raise UsageError(f"{path} lacks {' and '.join(missing)}. The array names are: {', '.join(names)}.")

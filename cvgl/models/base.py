@@ -36,7 +36,7 @@ class Method(LightningModule):
     def __init__(self, preset: str | Options = "paper", **options: Any) -> None:
         super().__init__()
         base = self.preset_options(preset) if isinstance(preset, str) else preset.model_dump()
-        self.recipe = self.recipe_class().parse(base | options)
+        self.recipe = self.recipe_class().parse(amended(base, options))
         self.precision: Precision | None = None  # None: the device's fastest
         self.build()
         self.to(memory_format=torch.channels_last)
@@ -81,6 +81,11 @@ class Method(LightningModule):
                 yield
         finally:
             self.train(was_training)
+
+
+def amended(options: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    """Asking for epochs lifts a preset's max_steps, which would otherwise silence them."""
+    return options | ({"max_steps": None} if "epochs" in overrides and "max_steps" in options else {}) | overrides
 
 
 def shipped_presets(name: str) -> Path:

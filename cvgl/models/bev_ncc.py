@@ -6,6 +6,7 @@ import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 
+from cvgl.hardware import Precision
 from cvgl.images import resize
 from cvgl.models.parts.search import Evidence, can_reach_map, correlate
 from cvgl.models.parts.terrain import back_project, unit_grid
@@ -23,6 +24,10 @@ class BevNccRecipe(PoseRecipe):
 
 class BevNcc(PoseMethod):
     recipe: BevNccRecipe
+
+    @property
+    def active_precision(self) -> Precision:
+        return "fp32"  # it has no network
 
     def encode_map(self, map: Map) -> Tensor:
         grey = self._grey(map.image)

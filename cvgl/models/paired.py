@@ -10,7 +10,8 @@ from pydantic import PositiveInt, field_validator
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from cvgl.errors import UsageError
+from cvgl.console import warn
+from cvgl.errors import UsageError, listing
 from cvgl.hardware import rank, world_size
 from cvgl.images import load_square
 from cvgl.models.base import as_float
@@ -68,6 +69,8 @@ class PairedMethod(Trainable, RetrievalMethod):
                 f"{blank:,} training rows have no place, which a supervised method needs. "
                 "Fill them in, or use an unsupervised method such as uniabg."
             )
+        if lonely := set(self.table.place[self.is_drone]) - set(self.table.place[~self.is_drone]):
+            warn(f"These training places have no satellite image, so their views go unused: {listing(sorted(lonely))}")
         return pd.factorize(self.table.place, sort=True)[0]
 
     def plan_epoch(self, rng: np.random.Generator) -> np.ndarray:

@@ -8,7 +8,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from cvgl.errors import UsageError
+from cvgl.errors import UsageError, not_finite
 from cvgl.models.base import Method
 from cvgl.models.parts.search import Evidence, best_offset
 from cvgl.options import Options
@@ -63,7 +63,7 @@ class PoseMethod(Method):
                 return Fix(None, reason=NO_TERRAIN)
             offset_m, logits = best_offset(views, axis_m, self.recipe.refine)
         if not logits.isfinite().all():
-            raise UsageError("The model gave NaN or infinite scores. Its weights may have diverged.")
+            raise not_finite("a frame")
         probability = logits.flatten().double().softmax(0).view_as(logits).cpu().numpy()
         axis, offset = axis_m.double().cpu().numpy(), offset_m.double().cpu().numpy()
         squared_m2 = (axis[:, None] - offset[0]) ** 2 + (axis - offset[1]) ** 2

@@ -1,7 +1,7 @@
 """Any timm network, convolutional or transformer, behind one interface."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from difflib import get_close_matches
 from typing import Any, NamedTuple, Self
 
@@ -63,15 +63,24 @@ class Backbone(nn.Module):
         return info if levels is None else [info[level] for level in levels]
 
     def levels(self, images: Tensor, levels: Sequence[int]) -> list[Tensor]:
-        return self.net.forward_intermediates(
-            (images - self.mean) / self.std, list(levels), norm=True, stop_early=True, intermediates_only=True
-        )
+        options = {"norm": True, "stop_early": True, "intermediates_only": True}
+        return self._run(self.net.forward_intermediates, images, indices=list(levels), **options)
+
+    def _run(self, layers: Callable[..., Any], images: Tensor, **options: Any) -> Any:
+        try:
+            return layers((images - self.mean) / self.std, **options)
+        except (RuntimeError, AssertionError) as error:  # timm checks sizes in both ways
+            if isinstance(error, torch.OutOfMemoryError):
+                raise
+            raise UsageError(
+                f"{self.name} failed on images of {images.shape[-1]} px; try another image_size. It said: {error}"
+            ) from error
 
     def forward(self, images: Tensor) -> Features:
         if self.last_level is not None:
             (last,) = self.levels(images, [self.last_level])
             return Features(last.float(), last.float().mean((2, 3)))
-        last = self.net.forward_features((images - self.mean) / self.std)
+        last = self._run(self.net.forward_features, images)
         pooled = self.net.forward_head(last, pre_logits=True)
         if last.ndim == 3:
             patches = last[:, getattr(self.net, "num_prefix_tokens", 0) :]

@@ -33,6 +33,7 @@ from cvgl.options import Several
 class UniABGRecipe(DACRecipe):
     """`epochs`, `lr` and the loss weights are stage 2's, for each round. `max_steps` also caps the rest."""
 
+    keep_best: Literal[False] = False  # choosing an epoch would take labels
     vaab: bool = True
     hgfc: bool = True
     stage1_lr: Several[NonNegativeFloat] = []  # noqa: RUF012  (one rate per epoch)
@@ -181,8 +182,6 @@ class UniABG(DAC):
         paths = my_share([self.paths[row] for row in rows])
         mine = list(run_batches(self, paths, compute, partial(load_square, size_px=self.recipe.image_size), label))
         values = np.concatenate([batch for batches in from_all(mine) for batch in batches])
-        if not np.isfinite(values).all():
-            raise UsageError(f"{self._stage_name()}: the features are not finite. Lower lr, or try --precision fp32.")
         return torch.from_numpy(values).to(self.device)
 
     def losses(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from cvgl.errors import UsageError
+from cvgl.errors import UsageError, not_finite
 from cvgl.images import resize
 from cvgl.models.base import as_float, shipped_presets
 from cvgl.models.parts.backbone import Backbone, BackboneRecipe
@@ -80,7 +80,10 @@ class WARG(Trainable, PoseMethod):
             return self.encoders[-1 if view == "map" else 0](levels, images.shape[-1])
 
     def encode(self, rgb: np.ndarray, view: View) -> list[Tensor]:
-        return self(as_float(torch.tensor(resize(rgb, self.size_px(view)), device=self.device)[None]), view)
+        pyramid = self(as_float(torch.tensor(resize(rgb, self.size_px(view)), device=self.device)[None]), view)
+        if not all(level.sum().isfinite() for level in pyramid):
+            raise not_finite(f"a {view} image")
+        return pyramid
 
     def encode_map(self, map: Map) -> MapField:
         return MapField(self.encode(map.image, "map"))
