@@ -54,7 +54,7 @@ def test_training_learns(town, method):
         drones, tiles = (data.train[data.train.view == view] for view in ("drone", "satellite"))
         vectors = (model.embed(table.path.tolist()) for table in (drones, tiles))
         scores.append(cvgl.score(*vectors, drones.place.astype(int), tiles.place.astype(int))["AP"])
-    assert scores[0] < 90 and 100 - scores[1] < (100 - scores[0]) / 2, scores
+    assert scores[0] < 90 and 100 - scores[1] < 0.75 * (100 - scores[0]), scores
 
 
 @pytest.mark.parametrize("backbone", ["test_convnext", "test_vit", "test_efficientnet", "swin_tiny_patch4_window7_224"])

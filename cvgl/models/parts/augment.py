@@ -27,7 +27,7 @@ def sometimes(images: Tensor, p: float, *choices: Transform) -> Tensor:
     images = images.clone()
     for index, transform in enumerate(choices):
         if len(chosen := (drawn == index).nonzero()[:, 0]):
-            images[chosen] = transform(images[chosen])
+            images[chosen] = transform(images[chosen].contiguous())  # as kornia 0.8 needs
     return images
 
 

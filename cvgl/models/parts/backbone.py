@@ -48,6 +48,7 @@ class Backbone(nn.Module):
             self.last_level = recipe.backbone_levels - 1
             self.channels = self.level_info([self.last_level])[0]["num_chs"]
             self.net.prune_intermediate_layers([self.last_level])
+            self.net.head = nn.Identity()  # timm's versions leave different parts of it, and so different files
         if recipe.frozen_groups:
             groups = timm.models.group_parameters(self.net, self.net.group_matcher(coarse=True))
             for group in sorted(groups)[: recipe.frozen_groups]:
