@@ -22,10 +22,13 @@ def place_folders(folder: Path) -> list[Path]:
 
 def scan(folder: Path, view: str, inside: str = "") -> pd.DataFrame:
     """A place is the number that names its folder, never the folder's position in a listing."""
-    rows = [
-        (path, view, str(int(place.name))) for place in place_folders(folder) for path in image_files(place / inside)
-    ]
-    return pd.DataFrame(rows, columns=["path", "view", "place"], dtype=str)
+    paths: list[str] = []
+    places: list[str] = []
+    for place in place_folders(folder):
+        files = image_files(place / inside)
+        paths += files
+        places += [str(int(place.name))] * len(files)
+    return pd.DataFrame({"path": paths, "view": [view] * len(paths), "place": places}, dtype=str)
 
 
 def scan_official(root: Path, official: dict[str, int]) -> tuple[dict[str, pd.DataFrame], list[str]]:
