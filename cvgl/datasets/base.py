@@ -87,7 +87,9 @@ class Dataset(ABC):
                     data.gaps.append(f"{task.label}: no queries or no gallery, so the task is left out")
                 continue
             data.tasks.append(task)
-            if task.gallery is not None and (lost := set(task.queries.place.unique()) - set(task.gallery.place.unique())):
+            if task.gallery is not None and (
+                lost := set(task.queries.place.unique()) - set(task.gallery.place.unique())
+            ):
                 data.gaps.append(
                     f"{task.label}: queries score 0 at places that the gallery lacks: {listing(sorted(lost))}"
                 )

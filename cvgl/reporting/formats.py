@@ -160,7 +160,11 @@ def to_latex(boards: Sequence[Board]) -> str:
     ]
     lines += [r"\begin{document}", r"\noindent " + escaped(legend(boards))]
     for number, board in enumerate(boards, 1):
-        table = columns(board)
+        table, caption = columns(board), f"{board.title}."
+        for name in ("Seeds", "Backbone", "Supervision", "Trained on", "Notes"):  # a page is narrow
+            if len(shared := {cell.text for cell in table.get(name, ())}) == 1:
+                caption += f" {name}: {shared.pop()}."
+                del table[name]
         alignment = "".join(
             "p{7cm}" if n == "Notes" and board.quoted else "r" if is_numeric(c) else "l" for n, c in table.items()
         )
@@ -168,7 +172,7 @@ def to_latex(boards: Sequence[Board]) -> str:
             " & ".join(rf"\textbf{{{escaped(c.text)}}}" if c.best else escaped(c.text) for c in row) + r" \\"
             for row in zip(*table.values(), strict=True)
         ]
-        lines += ["", r"\begin{table}[!ht]", r"\centering", rf"\caption{{{escaped(board.title)}}}"]
+        lines += ["", r"\begin{table}[!ht]", r"\centering", rf"\caption{{{escaped(caption)}}}"]
         lines += [
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{alignment}}}",
