@@ -32,7 +32,7 @@ def progress(label: str | None, total: int, done: int = 0) -> Iterator[Callable[
         bars.TimeRemainingColumn(),
     ]
     shown = bool(label) and stderr.is_terminal
-    with bars.Progress(*columns, console=stderr, transient=True, disable=not shown) as bar:
+    with bars.Progress(*columns, console=stderr, transient=True, disable=not shown, speed_estimate_period=600) as bar:
         task_id = bar.add_task(label or "", total=total, completed=done)
         task, logged_at = bar.tasks[0], time.monotonic()
 

@@ -6,3 +6,8 @@ quick:
   backbone: convnext_tiny.fb_in22k_ft_in1k
   image_size: 96
   test_rotations: 4
+
+# What `cvgl locate` retrieves with when it is given no checkpoint.
+locate:
+  backbone_levels: 12
+  image_size: 112

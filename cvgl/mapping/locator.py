@@ -25,7 +25,6 @@ CANDIDATES = 12
 SURE_INLIERS = 40  # no further candidate is tried
 CONTEXT = 1.75  # a candidate is verified on this much more ground than its tile
 VIEW_PX = (384, 900)
-DEFAULT_MODEL = {"backbone_levels": 12, "image_size": 112}
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ class Locator:
     ) -> None:
         self.raster = Raster(map)
         if model is None:
-            model = ZeroShot("paper", **DEFAULT_MODEL).to(default_device())
+            model = ZeroShot("locate").to(default_device())
         loaded = load_model(model) if isinstance(model, str | os.PathLike) else model
         if not isinstance(loaded, RetrievalMethod):
             raise UsageError(f"{type(loaded).__name__} needs depth and attitude; photos need a retrieval model.")
