@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 # Pixels per batch. A CPU is fastest while activations fit its caches; a GPU wants far more.
 BATCH_PIXELS = {"cpu": 2**18, "cuda": 2**23}
-UNSAVED_VECTORS = 256
+SAVE_INTERVAL_S = 10  # the most work that a killed evaluation loses, besides one batch
 
 
 def run_batches(
@@ -92,13 +92,14 @@ class FileEmbedder:
         todo = [key for key in mine if key not in found]
         load = _loader(self.model, perturbation)
         batches = run_batches(self.model, [path_of[key] for key in todo], self.model, load, "Embedding")
-        unsaved, started = {}, time.perf_counter()
+        unsaved: dict[str, bytes] = {}
+        started = saved_at = time.perf_counter()
         try:
             for vector, key in zip((vector for batch in batches for vector in batch), todo, strict=True):
                 found[key] = unsaved[key] = vector.tobytes()
-                if len(unsaved) == UNSAVED_VECTORS:
+                if time.perf_counter() - saved_at > SAVE_INTERVAL_S:
                     self.cache.put(unsaved)
-                    unsaved = {}
+                    unsaved, saved_at = {}, time.perf_counter()
         finally:
             self.cache.put(unsaved)
         for vectors, computed in from_all((found, len(todo))):

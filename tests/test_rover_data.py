@@ -116,6 +116,7 @@ def test_a_faulty_frames_file_names_the_fault(cli, traverse, tmp_path, column, v
     root = shutil.copytree(traverse, tmp_path / "copy")
     pd.read_csv(root / "frames.csv").assign(**{column: value}).to_csv(root / "frames.csv", index=False)
     assert cause in cli("bench", "--method", "bev-ncc", "--dataset", "yutu2", "--root", root, status=2).err
+    assert cause in cli("data", "check", "--dataset", "yutu2", "--root", root, status=2).out
 
 
 def test_the_true_position_cannot_reach_the_model(traverse, tmp_path, monkeypatch):

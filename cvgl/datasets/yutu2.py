@@ -40,9 +40,11 @@ class YuTu2(RoverDataset):
             return Data(frames[:0], [], errors=table.errors)
         placed = [self._place(rows, Raster(path), table) for path, rows in frames.groupby("map_path")]
         frames = pd.concat(placed).sort_index()
+        if table.errors:
+            return Data(frames[:0], [], errors=table.errors)
         frames["frame"] = [partial(_load_frame, row, self.options.search_radius) for row in frames.itertuples()]
         tasks = self.rover_tasks(frames, has_stops=True)
-        return Data(frames[frames.split == "train"], tasks, errors=table.errors)
+        return Data(frames[frames.split == "train"], tasks)
 
     def _parse(self, table: Table) -> pd.DataFrame:
         frames = pd.DataFrame({"place": plain_ids(table.ids("stop")), "path": table.paths("image"), "view": "rover"})
@@ -87,7 +89,7 @@ class YuTu2(RoverDataset):
             seeds = [zlib.crc32(stop.encode()) for stop in frames.place]
             prior_m = truth_m + radius_m * np.array([np.random.default_rng(s).uniform(-1, 1, 2) for s in seeds])
         if table.errors:
-            return frames.assign(map_id="")
+            return frames
         pixels = raster.to_pixels(truth_m)
         faults = {
             f"was taken outside {raster.path.name}; are the coordinates swapped?": ~(
