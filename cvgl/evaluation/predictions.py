@@ -1,13 +1,11 @@
 """A result's per-query values, as stored beside its record."""
 
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
-from zipfile import BadZipFile
 
 import numpy as np
 
-from cvgl.errors import UsageError
+from cvgl.arrays import read_npz
 from cvgl.files import atomic
 from cvgl.metrics.summary import PerQuery
 
@@ -32,12 +30,6 @@ class Predictions:
 
     @classmethod
     def load(cls, path: Path) -> "Predictions":
-        try:
-            with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
-                arrays = dict(file)
-        except (OSError, ValueError, EOFError, BadZipFile, zlib.error) as error:
-            raise UsageError(
-                f"Cannot read the predictions {path}: {error}. Delete it and rerun `cvgl bench`."
-            ) from None
+        arrays = read_npz(path, remedy="Delete it and rerun `cvgl bench`.")
         names = [name for name in arrays if name.startswith(OUTCOME_PREFIX)]
         return cls({name.removeprefix(OUTCOME_PREFIX): arrays.pop(name) for name in names}, arrays)

@@ -1,13 +1,12 @@
 """Retrieval metrics from anyone's features."""
 
 import inspect
-import zlib
 from pathlib import Path
-from zipfile import BadZipFile
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from cvgl.arrays import read_npz
 from cvgl.errors import UsageError, unknown
 from cvgl.metrics.geo import haversine_m, sdm
 from cvgl.metrics.ranking import JUNK, Side, rank
@@ -87,11 +86,7 @@ def score(
 
 def score_file(path: Path, protocol: str = "full") -> dict[str, float]:
     names = [name for name in inspect.signature(score).parameters if name != "protocol"]
-    try:
-        with path.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as file:
-            arrays = {name: file[name] for name in names if name in file}
-    except (OSError, ValueError, EOFError, BadZipFile, zlib.error) as error:
-        raise UsageError(f"Cannot read {path} as an .npz of plain arrays: {error}") from None
+    arrays = read_npz(path, names)
     if missing := [name for name in names[:2] if name not in arrays]:
         raise UsageError(f"{path} lacks {' and '.join(missing)}. The array names are: {', '.join(names)}.")
     return score(**arrays, protocol=protocol)
