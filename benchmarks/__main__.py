@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import harness, maps, retrieval, rover, training
-from cvgl.console import stderr
+from cvgl.utils.console import stderr
 
 CASES = [
     retrieval.commands,

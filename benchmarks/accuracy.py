@@ -18,7 +18,7 @@ import torch
 from PIL import Image
 
 import cvgl
-from cvgl.datasets.demo_moon import STOPS
+from cvgl.datasets.demo.moon import STOPS
 from cvgl.mapping.locator import Locator
 from cvgl.registry import dataset_class
 

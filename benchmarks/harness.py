@@ -13,7 +13,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from cvgl import hardware
+from cvgl.utils import hardware
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from rasterio.windows import Window
 
 from benchmarks import inputs
 from benchmarks.harness import measure, row
+from cvgl.inference.nearest import Searcher, exact_top_k
 from cvgl.mapping.locator import Locator
-from cvgl.mapping.search import Searcher, exact_top_k
 
 
 def indexing(folder: Path, full: bool) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import timm
 import torch
+from cvgl.evaluation.evaluator import Evaluator
 from PIL import Image
 from sklearn.metrics import adjusted_rand_score
 from torchvision.datasets import ImageFolder
@@ -16,11 +17,10 @@ import cvgl
 from benchmarks import inputs, plain
 from benchmarks.harness import count_flops, measure, row
 from cvgl.datasets.university1652 import University1652
-from cvgl.evaluation.evaluator import Evaluator
-from cvgl.images import load_square
+from cvgl.experiments.records import read_record
 from cvgl.models.uniabg.clustering import cluster
-from cvgl.parallel import prefetched
-from cvgl.records import read_record
+from cvgl.utils.images import load_square
+from cvgl.utils.parallel import prefetched
 
 
 def python(*arguments: object) -> None:

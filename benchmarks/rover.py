@@ -11,11 +11,11 @@ from scipy.spatial.transform import Rotation
 from benchmarks import plain
 from benchmarks.harness import measure, row
 from cvgl import Frame, Map
-from cvgl.datasets.render import camera_rotation
+from cvgl.datasets.demo.render import camera_rotation
+from cvgl.geometry import centred_intrinsics
 from cvgl.models import WARG
 from cvgl.models.parts.search import best_offset
 from cvgl.models.warg.graph import Graph
-from cvgl.rover import centred_intrinsics
 
 
 def scene(size_px: int) -> tuple[Frame, Map]:

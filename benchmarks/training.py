@@ -17,7 +17,7 @@ from torchvision import transforms
 import cvgl
 from benchmarks import inputs, plain
 from benchmarks.harness import Timing, measure, row
-from cvgl.datasets.demo_moon import DemoMoon
+from cvgl.datasets.demo.moon import DemoMoon
 from cvgl.datasets.university1652 import University1652
 from cvgl.models.parts.backbone import Features
 from cvgl.models.parts.depthwise import DepthwiseConv2d

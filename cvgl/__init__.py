@@ -3,28 +3,30 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from cvgl.errors import UsageError
+from cvgl.utils.errors import UsageError
 
 if TYPE_CHECKING:
+    from cvgl.api import bench
+    from cvgl.evaluation.features import score
+    from cvgl.experiments.datamodule import DataModule
+    from cvgl.geometry import Frame, Map
     from cvgl.mapping.locator import locate
-    from cvgl.metrics.scoring import score
+    from cvgl.models.storage import load_model
     from cvgl.registry import create_model
-    from cvgl.rover import Frame, Map
-    from cvgl.runner import bench
-    from cvgl.weights import load_model
 
-__version__ = "0.1.0"
-__all__ = ["Frame", "Map", "UsageError", "bench", "create_model", "load_model", "locate", "score"]
+__version__ = "0.2.0"
+__all__ = ["DataModule", "Frame", "Map", "UsageError", "bench", "create_model", "load_model", "locate", "score"]
 
 # Imported on first use: torch alone takes seconds, which `cvgl list` should not pay.
 _HOMES = {
-    "Frame": "rover",
-    "Map": "rover",
-    "bench": "runner",
+    "DataModule": "experiments.datamodule",
+    "Frame": "geometry",
+    "Map": "geometry",
+    "bench": "api",
     "create_model": "registry",
-    "load_model": "weights",
+    "load_model": "models.storage",
     "locate": "mapping.locator",
-    "score": "metrics.scoring",
+    "score": "evaluation.features",
 }
 
 

@@ -1,12 +1,12 @@
-"""Methods and datasets, found through entry points and imported only when used."""
+"""Methods and datasets, found through entry points or in a user's file, and imported only when used."""
 
 import ast
 import re
 from importlib.metadata import EntryPoint, entry_points
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from cvgl.errors import UsageError, unknown
+from cvgl.utils.errors import UsageError, unknown
+from cvgl.utils.files import PACKAGE
 
 if TYPE_CHECKING:
     from cvgl.datasets.base import Dataset
@@ -43,16 +43,19 @@ def dataset_class(name: str) -> "type[Dataset]":
 
 def name_of(group: Group, cls: type) -> str:
     """The name under which a class is registered, or failing that its own."""
-    target = f"{cls.__module__}:{cls.__qualname__}"
-    names = [entry.name for entry in entries(group) if entry.value == target]
-    return names[0] if names else cls.__name__.lower()
+    home = cls.__module__.partition(".")[0]
+    for entry in entries(group):
+        # An entry point may name a package that only imports the class.
+        if entry.attr == cls.__qualname__ and entry.module.partition(".")[0] == home and entry.load() is cls:
+            return entry.name
+    return cls.__name__.lower()
 
 
 def summary(entry: EntryPoint) -> str:
     """One line on a plugin, read without importing it."""
     if not entry.module.startswith("cvgl."):
         return f"From {entry.dist.name if entry.dist else entry.module}."
-    source = Path(__file__).parents[1].joinpath(*entry.module.split(".")).with_suffix(".py")
+    source = PACKAGE.parent.joinpath(*entry.module.split(".")).with_suffix(".py")
     return (ast.get_docstring(ast.parse(source.read_bytes())) or "").partition("\n")[0]
 
 

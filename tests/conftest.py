@@ -4,6 +4,8 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tests run in two processes, on networks too small for threads
+
 import fabricate
 import pytest
 

@@ -6,13 +6,15 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pandas as pd
+import pytest
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from cvgl import registry
-from cvgl.datasets import demo_moon, lusnar
-from cvgl.datasets.render import develop
-from cvgl.rover import centred_intrinsics
+from cvgl.datasets import lusnar
+from cvgl.datasets.demo import moon as demo_moon
+from cvgl.datasets.demo.render import develop
+from cvgl.geometry import centred_intrinsics
 
 GOLDENS = Path(__file__).parent / "goldens"
 REPOSITORY = Path(__file__).parents[1]
@@ -26,8 +28,14 @@ def tiny(method, **changes):
     options |= {"k1": 6, "k2": 3, "eps": 0.55, "min_samples": 2, "center_views": True, "min_confidence": -1}
     options |= {"rounds": 2, "stage1_lr": [1e-4, 1e-4], "adversarial_from": 1, "k": 4}
     options |= {"min_size": 32, "grid_size": 32, "nodes_per_scale": 8, "negatives": 16, "keep_best": False}
+    options |= {"validations": 0}
     known = registry.method_class(method).recipe_class().model_fields
     return {key: value for key, value in options.items() if key in known} | changes
+
+
+def forbid(monkeypatch, *targets):
+    for target in targets:
+        monkeypatch.setattr(target, lambda *_, target=target, **__: pytest.fail(f"{target} was called"))
 
 
 def assignments(options):

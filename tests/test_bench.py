@@ -6,21 +6,17 @@ import sys
 from pathlib import Path
 
 import fabricate
+import numpy as np
 import pandas as pd
 import pytest
-from fabricate import tiny
+from fabricate import forbid, tiny
 
 import cvgl
 from cvgl import UsageError
 from cvgl.datasets.yutu2 import YuTu2
 from cvgl.evaluation.tiles import TileLocalizer, cut_tile
-from cvgl.files import CONFIGS
-from cvgl.records import read_record
-
-
-def forbid(monkeypatch, *targets):
-    for target in targets:
-        monkeypatch.setattr(target, lambda *_, target=target, **__: pytest.fail(f"{target} was called"))
+from cvgl.experiments.records import read_record
+from cvgl.utils.files import CONFIGS
 
 
 def test_sues200_gives_the_papers_table_with_one_model_per_height(cli, tmp_path):
@@ -72,10 +68,10 @@ def test_a_finished_run_is_reused_and_new_conditions_do_not_retrain(town, monkey
         return cvgl.bench("sample4geo", "custom", root=town, **tiny("sample4geo"), **conditions)
 
     first = bench()
-    forbid(monkeypatch, "cvgl.run.fit")
+    forbid(monkeypatch, "cvgl.experiments.run.fit")
     others = [bench(protocol="no-distractors"), bench(split="val"), bench(perturb="occlusion:0.7")]
     assert others[2][0]["metrics"] != first[0]["metrics"]
-    forbid(monkeypatch, "cvgl.run.restore")
+    forbid(monkeypatch, "cvgl.experiments.run.restore")
     assert bench() == first
     board = pd.read_csv("runs/leaderboard.csv")
     assert len(board) == 8 and (board["rank"] == 1).all()  # none is ranked against another
@@ -110,7 +106,10 @@ def test_a_leak_is_refused_in_ones_own_split_and_marked_in_an_official_one(town,
 
 
 @pytest.mark.parametrize("method", ["zeroshot", "sample4geo"])
-def test_a_retrieval_method_is_scored_in_metres_on_rover_data(traverse, method):
+def test_a_retrieval_method_is_scored_in_metres_on_rover_data(traverse, method, monkeypatch):
+    """Whatever the network, each answer is a tile's centre, and the score is the distance from there."""
+    answers, localize = [], TileLocalizer.__call__
+    monkeypatch.setattr(TileLocalizer, "__call__", lambda *given: answers.append(localize(*given)) or answers[-1])
     results = cvgl.bench(
         method,
         "yutu2",
@@ -119,7 +118,11 @@ def test_a_retrieval_method_is_scored_in_metres_on_rover_data(traverse, method):
         **tiny(method, **{"batch_size": 2} if method != "zeroshot" else {}),
     )
     assert [result["subset"] for result in results] == [None, "panorama"]
-    assert 0 < results[0]["metrics"]["mean_m"] < 36 and "R@1" not in results[0]["metrics"]
+    truth_m = YuTu2(traverse).load().tasks[0].queries[["x_m", "y_m"]].to_numpy()
+    found_m = np.array([fix.position_m for fix in answers[: len(truth_m)]])
+    assert results[0]["metrics"]["mean_m"] == pytest.approx(np.linalg.norm(found_m - truth_m, axis=1).mean())
+    assert np.isclose(found_m / 2.1, (found_m / 2.1).round(), atol=0.01).mean() > 0.5  # the rest lie on the edge
+    assert results[0]["unplaced"] == 0 and "R@1" not in results[0]["metrics"]
 
 
 def test_tile_retrieval_finds_a_tile_shown_as_the_frame(traverse):
@@ -178,7 +181,7 @@ def test_a_suite_outlives_a_failure_and_resumes(cli, town, tmp_path, monkeypatch
     done = cli(*command, "--json", status=2)
     assert len(done.json) == 4 and "2 of 4 jobs failed" in done.err
     assert pd.read_csv("runs/leaderboard.csv").seeds.tolist() == ["0 1", "0 1"]
-    forbid(monkeypatch, "cvgl.run.fit")
+    forbid(monkeypatch, "cvgl.experiments.run.fit")
     assert cli(*command, "--json", batch_size=4).json == done.json
 
 

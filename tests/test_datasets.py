@@ -8,11 +8,10 @@ from PIL import Image
 
 from cvgl import UsageError
 from cvgl.datasets import sues200
-from cvgl.datasets.check import fingerprint
 from cvgl.datasets.custom import Custom
 from cvgl.datasets.denseuav import DenseUAV
 from cvgl.datasets.university1652 import University1652
-from cvgl.images import read_rgb
+from cvgl.utils.images import read_rgb
 
 
 def counts(found):
@@ -22,7 +21,8 @@ def counts(found):
 def identity(dataset):
     data = dataset.load()
     assert not data.errors
-    return [fingerprint([data.train]), *(fingerprint(task.tables) for task in data.tasks)]
+    data = data.identified()
+    return [sorted(data.train.identity), *(task.fingerprint() for task in data.tasks)]
 
 
 def test_university1652_passes_over_junk_and_reports_its_counts(cli, tmp_path):

@@ -19,15 +19,15 @@ ON_CPU = {
     "OMP_NUM_THREADS": "1",
 }
 SCRIPT = """
-import json, os, sys, torch, cvgl, cvgl.run
+import json, os, sys, torch, cvgl, cvgl.experiments.run
 
-def fit_and_dump(model, *arguments, fit=cvgl.run.fit, **keywords):
+def fit_and_dump(model, *arguments, fit=cvgl.experiments.run.fit, **keywords):
     seconds = fit(model, *arguments, **keywords)
     state = model.state_dict() | {name: value for name, value in model.progress.extra.items()}
     torch.save(state, f"{type(model).__name__}-{os.environ['RANK']}.pt")
     return seconds
 
-cvgl.run.fit = fit_and_dump
+cvgl.experiments.run.fit = fit_and_dump
 results = [cvgl.bench(**job) for job in json.loads(sys.argv[1])]
 if os.environ["RANK"] == "0":
     json.dump(results, open("results.json", "w"))

@@ -8,9 +8,11 @@ from fabricate import tiny
 from PIL import Image
 
 import cvgl
-from cvgl import UsageError, cache, embedding, hardware
-from cvgl.embedding import FileEmbedder
-from cvgl.perturb import Perturbation
+from cvgl import UsageError
+from cvgl.inference import batches
+from cvgl.inference.embedding import FileEmbedder
+from cvgl.inference.perturb import Perturbation
+from cvgl.utils import cache, hardware, hashes
 
 pytestmark = pytest.mark.usefixtures("cold_cache")
 
@@ -27,7 +29,7 @@ def paths(town, tmp_path):
 
 def computed(model, paths, perturbation=None):
     embed = FileEmbedder(model)
-    embed(paths, perturbation)
+    embed(paths, "drone", perturbation)
     return embed.computed
 
 
@@ -52,19 +54,19 @@ def test_turning_an_image_does_not_move_a_vector_that_sums_turns(paths):
 def test_copies_are_embedded_once_and_remembered(model, paths, tmp_path):
     copies = [str(shutil.copy(path, tmp_path)) for path in paths]
     embed = FileEmbedder(model)
-    np.testing.assert_array_equal(embed(paths), embed(copies))
+    np.testing.assert_array_equal(embed(paths, "drone"), embed(copies, "drone"))
     assert embed.computed == len(paths) and computed(model, copies) == 0
-    np.testing.assert_array_equal(FileEmbedder(model)(paths), embed(paths))
+    np.testing.assert_array_equal(FileEmbedder(model)(paths, "drone"), embed(paths, "drone"))
 
 
 def test_a_changed_file_is_noticed_even_with_its_old_size_and_date(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(cache, "SETTLED_AFTER_NS", 0)
+    monkeypatch.setattr(hashes, "SETTLED_AFTER_NS", 0)
     path = str(tmp_path / "a.bmp")
     Image.new("RGB", (8, 8), "red").save(path)
-    red, before = FileEmbedder(model)([path]), (tmp_path / "a.bmp").stat()
+    red, before = FileEmbedder(model)([path], "drone"), (tmp_path / "a.bmp").stat()
     Image.new("RGB", (8, 8), "blue").save(path)
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert not np.allclose(FileEmbedder(model)([path]), red)
+    assert not np.allclose(FileEmbedder(model)([path], "drone"), red)
 
 
 def test_other_weights_preprocessing_or_precision_never_get_old_vectors(model, paths):
@@ -81,10 +83,10 @@ def test_other_weights_preprocessing_or_precision_never_get_old_vectors(model, p
 
 
 def test_a_bad_image_is_named_and_the_work_before_it_is_kept(model, paths, monkeypatch, tmp_path):
-    monkeypatch.setitem(embedding.BATCH_PIXELS, "cpu", 4 * 64**2)
+    monkeypatch.setitem(batches.BATCH_PIXELS, "cpu", 4 * 64**2)
     (tmp_path / "cut.png").write_bytes((tmp_path / "tiles/0.png").read_bytes()[:150])
     with pytest.raises(UsageError, match=r"cut\.png"):
-        FileEmbedder(model)([*paths[:20], str(tmp_path / "cut.png")])
+        FileEmbedder(model)([*paths[:20], str(tmp_path / "cut.png")], "drone")
     assert computed(model, paths) == len(paths) - 20
 
 
@@ -106,7 +108,7 @@ def test_the_cache_keeps_to_its_limit_and_can_be_cleared(cli, monkeypatch):
 
 def test_a_damaged_cache_costs_only_time(model, paths, capsys):
     cache.cache_file().write_bytes(b"not a database" * 100)
-    np.testing.assert_allclose(FileEmbedder(model)(paths), model.embed(paths), atol=1e-6)
+    np.testing.assert_allclose(FileEmbedder(model)(paths, "drone"), model.embed(paths), atol=1e-6)
     assert "without the cache" in capsys.readouterr().err
 
 
@@ -134,3 +136,30 @@ def test_perturbations():
     assert len(set(first_row("map-resolution:0.1"))) == 1
     with pytest.raises(UsageError, match="from 0 to 1"):
         Perturbation.parse("occlusion:30")
+
+
+def test_damage_that_keeps_the_caches_length_is_not_served(model, paths):
+    expected, stored = FileEmbedder(model)(paths, "drone"), cache.cache_file().read_bytes()
+    vector = expected[3].tobytes()[:40]
+    assert vector in stored
+    cache.cache_file().write_bytes(stored.replace(vector, vector[::-1]))
+    embed = FileEmbedder(model)
+    np.testing.assert_allclose(embed(paths, "drone"), expected, atol=1e-6)
+    assert embed.computed == 1
+
+
+def test_anything_with_the_protocols_members_is_an_embedder(paths):
+    class Corners:
+        device, resampling = torch.device("cpu"), "area"
+
+        def input_size(self, view):
+            return (4, 8) if view == "street" else (4, 4)
+
+        def embed_batch(self, images, view):
+            return torch.nn.functional.normalize(images.flatten(1))
+
+        def identity(self):
+            return "corners"
+
+    embed = FileEmbedder(Corners())
+    assert (embed(paths, "street").shape[1], embed(paths, "satellite").shape[1]) == (96, 48)

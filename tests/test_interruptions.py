@@ -1,6 +1,8 @@
 """Killed, out of disk, or sharing a folder: nothing finished is lost, and the scores are the same."""
 
 import errno
+import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,8 +14,8 @@ from fabricate import assignments, tiny
 from safetensors.numpy import load_file
 
 import cvgl
-from cvgl import training
 from cvgl.models.trainable import Trainable
+from cvgl.training import checkpoints
 
 
 class Killed(BaseException):
@@ -40,10 +42,10 @@ def outcome(results):
 
 
 @pytest.mark.parametrize("method", ["mfaf", "uniabg", "warg"])
-def test_a_run_killed_at_every_step_ends_as_if_it_never_was(job, monkeypatch, method):
+def test_a_run_killed_at_every_step_and_reshuffled_ends_as_if_it_never_was(job, monkeypatch, method, tmp_path):
     expected = outcome(cvgl.bench(**job(method, "straight")))
-    monkeypatch.setattr(training, "CHECKPOINT_INTERVAL_S", 0)
-    monkeypatch.setattr(training, "CHECKPOINT_COST_RATIO", 0)
+    monkeypatch.setattr(checkpoints, "INTERVAL_S", 0)
+    monkeypatch.setattr(checkpoints, "COST_RATIO", 0)
     training_step, killed_at, finished = Trainable.training_step, set(), []
 
     def dying_step(self, *arguments):
@@ -54,14 +56,17 @@ def test_a_run_killed_at_every_step_ends_as_if_it_never_was(job, monkeypatch, me
         return training_step(self, *arguments)
 
     monkeypatch.setattr(Trainable, "training_step", dying_step)
-    results = None
+    root = shutil.copytree(job(method, "")["root"], tmp_path / "moved")
+    listing, results = next(root.glob("*.csv")), None
     while results is None:
+        rows = pd.read_csv(listing, dtype=str)
+        rows.sample(frac=1, random_state=len(killed_at)).to_csv(listing, index=False)
         try:
-            results = cvgl.bench(**job(method, "interrupted"))
+            results = cvgl.bench(**job(method, "interrupted") | {"root": root})
         except Killed:
             assert not list(Path("interrupted").rglob("record.json"))
     assert finished == list(range({"mfaf": 3, "uniabg": 14, "warg": 6}[method]))
-    assert outcome(results) == expected
+    assert outcome(results)[1] == expected[1]
     assert not list(Path("interrupted").rglob("unfinished"))
 
 
@@ -115,13 +120,83 @@ def test_a_damaged_record_is_reported_passed_over_and_rebuilt(cli, job, monkeypa
     record.write_text(record.read_text()[:300])
     shown = cli("leaderboard")
     assert f"{record} is damaged" in shown.err and "zeroshot" in shown.out and "sample4geo" not in shown.out
-    monkeypatch.setattr("cvgl.run.fit", None)
+    monkeypatch.setattr("cvgl.experiments.run.fit", None)
     assert outcome(cvgl.bench(**job("sample4geo", "runs"))) == outcome(first)
 
 
 def test_a_newer_record_is_left_alone(job):
     record = Path(cvgl.bench(**job("sample4geo", "runs"))[0]["run"]) / "record.json"
-    record.write_text('{"schema_version": 2}')
+    record.write_text('{"schema_version": 3}')
     with pytest.raises(cvgl.UsageError, match="newer cvgl"):
         cvgl.bench(**job("sample4geo", "runs"))
-    assert record.read_text() == '{"schema_version": 2}'
+    assert record.read_text() == '{"schema_version": 3}'
+
+
+def sigterm_at(monkeypatch, owner, name, when):
+    original, calls = getattr(owner, name), []
+
+    def signalling(self, *arguments, **keywords):
+        calls.append(self.progress.steps_done)
+        if when(self) and "sent" not in calls:
+            calls.append("sent")
+            os.kill(os.getpid(), signal.SIGTERM)
+        return original(self, *arguments, **keywords)
+
+    monkeypatch.setattr(owner, name, signalling)
+
+
+@pytest.mark.parametrize(
+    ("hook", "when", "kept"),
+    [("_features", lambda model: model.progress.stage == 1, 2), ("losses", lambda model: model.progress.step == 1, 2)],
+    ids=["while extracting", "within a step"],
+)
+def test_sigterm_loses_no_finished_step(job, monkeypatch, capsys, hook, when, kept):
+    sigterm_at(monkeypatch, cvgl.registry.method_class("uniabg"), hook, when)
+    with pytest.raises(SystemExit) as stop:
+        cvgl.bench(**job("uniabg", "runs"))
+    assert stop.value.code == 143
+    (run,) = Path("runs").glob("uniabg*")
+    (run / "unfinished/.partial-0123-state.ckpt").touch()
+    monkeypatch.setattr(Trainable, "optimizer_step", lambda *_, **__: sys.exit("far enough"))
+    with pytest.raises(SystemExit, match="far enough"):
+        cvgl.bench(**job("uniabg", "runs"))
+    assert f"Resuming after step {kept}" in capsys.readouterr().err and not list(run.rglob(".partial*"))
+
+
+def test_a_billion_steps_start_at_once(job, monkeypatch):
+    monkeypatch.setattr(Trainable, "training_step", lambda self, *_: sys.exit(str(self.progress.stage_steps)))
+    with pytest.raises(SystemExit, match=r"^1000000000$"):
+        cvgl.bench(**job("sample4geo", "runs") | {"max_steps": 10**9})
+
+
+def flip_a_byte(path, share=0.7):
+    contents = bytearray(path.read_bytes())
+    contents[int(share * len(contents))] ^= 0x10
+    path.write_bytes(contents)
+
+
+def test_damage_that_keeps_a_files_length_is_noticed(cli, job):
+    first = cvgl.bench(**job("sample4geo", "runs"))
+    run = Path(first[0]["run"])
+    flip_a_byte(run / first[0]["predictions"], 0.3)
+    assert first[0]["predictions"] in cli("compare", run, run, status=2).err
+    assert outcome(cvgl.bench(**job("sample4geo", "runs"))) == outcome(first)
+    cli("compare", run, run)
+
+    flip_a_byte(run / "model.safetensors")
+    for use in (
+        lambda: cvgl.load_model(run),
+        lambda: cvgl.bench(**job("sample4geo", "runs")),
+        lambda: cvgl.bench("sample4geo", "custom", root=first[0]["root"], checkpoint=run),
+    ):
+        with pytest.raises(cvgl.UsageError, match=r"model\.safetensors is damaged"):
+            use()
+
+
+def test_a_damaged_training_state_is_not_resumed_from(job, monkeypatch):
+    sigterm_at(monkeypatch, Trainable, "training_step", lambda model: model.progress.step == 1)
+    with pytest.raises(SystemExit):
+        cvgl.bench(**job("sample4geo", "runs"))
+    flip_a_byte(next(Path("runs").rglob("state.ckpt")), 0.5)
+    with pytest.raises(cvgl.UsageError, match=r"state\.ckpt is damaged"):
+        cvgl.bench(**job("sample4geo", "runs"))

@@ -15,12 +15,13 @@ from rasterio.vrt import WarpedVRT
 
 import cvgl
 from cvgl import UsageError
-from cvgl.datasets.demo_town import build_town
-from cvgl.datasets.render import camera_rotation
-from cvgl.mapping import index, search
+from cvgl.datasets.demo.render import camera_rotation
+from cvgl.datasets.demo.town import build_town
+from cvgl.geometry.raster import Raster
+from cvgl.inference import nearest as search
+from cvgl.mapping import index
 from cvgl.mapping.locator import Locator
 from cvgl.mapping.photo import read_photo
-from cvgl.mapping.raster import Raster
 
 GEOD = pyproj.Geod(ellps="WGS84")
 CRS, M_PER_PX, SIDE_PX = "+proj=tmerc +lat_0=47 +lon_0=8 +datum=WGS84", 0.5, 640
@@ -151,7 +152,7 @@ def test_a_map_without_a_sound_georeference_is_refused(cli, scene, transform, cr
     assert cause in cli("locate", scene / "plain.jpg", "--map", "map.tif", status=2).err
 
 
-def test_faiss_finds_nearly_all_exact_neighbours(tmp_path):
+def test_faiss_finds_nearly_all_exact_neighbours(tmp_path, monkeypatch):
     pytest.importorskip("faiss")
     rng = np.random.default_rng(0)
     vectors = (rng.normal(size=(300, 32)).repeat(30, 0) + 0.6 * rng.normal(size=(9000, 32))).astype(np.float32)
@@ -159,8 +160,12 @@ def test_faiss_finds_nearly_all_exact_neighbours(tmp_path):
     queries = vectors[::90] + 0.05
     exact = search.exact_top_k(queries, vectors, 10)
     assert np.array_equal(exact, np.argsort(-queries @ vectors.T)[:, :10])
+    exact_top_k, searched = search.exact_top_k, []
+    monkeypatch.setattr(search, "exact_top_k", lambda *given: searched.append(given[3]) or exact_top_k(*given))
     for _ in ("built", "read back"):
         found = search.Searcher(vectors, tmp_path / "index.faiss", exact_up_to=100).top_k(queries, 10)
+        assert all(rows is not None and len(rows) <= 40 for rows in searched)  # only faiss's shortlists
+        monkeypatch.setattr("faiss.index_factory", None)
         assert np.mean([len(set(a) & set(b)) for a, b in zip(found, exact, strict=True)]) >= 9.5
         assert (tmp_path / "index.faiss").exists()
 

@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import numpy as np
@@ -5,22 +6,22 @@ import pytest
 from fabricate import GOLDENS
 
 import cvgl
+from cvgl.evaluation.features import parse_features, read_features
+from cvgl.evaluation.vectors import predict
+from cvgl.inference import search
+from cvgl.inference.rerank import RERANKERS, Search
 from cvgl.metrics import ranking
 from cvgl.metrics.intervals import intervals
-from cvgl.metrics.ranking import Side
-from cvgl.metrics.scoring import apply_protocol, retrieval_outcomes
 from cvgl.metrics.summary import position_outcomes, summarize
 
 EXPECTED = json.loads((GOLDENS / "retrieval/expected.json").read_text())
+OVERLAP = json.loads((GOLDENS / "overlap/expected.json").read_text())
 PROTOCOL_KEYS = {"full": "official", "no-distractors": "distractors_removed"}
 LABELLED = [(case, protocol) for case in EXPECTED for protocol, key in PROTOCOL_KEYS.items() if key in EXPECTED[case]]
 
 
-def sides(case):
-    arrays = np.load(GOLDENS / f"retrieval/{case}.npz")
-    for name in ("query", "gallery"):
-        features = arrays[f"{name}_features"]
-        yield Side(features, arrays.get(f"{name}_labels", np.zeros(len(features), int)), arrays.get(f"{name}_lonlat"))
+def predictions(case, protocol="full"):
+    return predict(*parse_features(read_features(GOLDENS / f"{case}.npz")), protocol, top_k=1)
 
 
 @pytest.mark.parametrize(("case", "protocol"), LABELLED)
@@ -32,10 +33,17 @@ def test_score_reproduces_the_official_evaluators(cli, case, protocol):
     assert {name: metrics[name] / 100 for name in wanted} == pytest.approx(wanted, abs=1e-9)
     assert ("SDM@1" in metrics) == case.startswith("geo")
 
-    queries, gallery = sides(case)
-    ranked = ranking.rank(queries, apply_protocol(queries, gallery, protocol))
-    assert ranked.first_hit.tolist() == [rank or np.inf for rank in expected["per_query_first_hit_rank"]]
-    assert ranked.ap == pytest.approx(expected["per_query_ap"], abs=1e-9)
+    found = predictions(f"retrieval/{case}", protocol)
+    assert found.details["first_hit"].tolist() == [rank or np.inf for rank in expected["per_query_first_hit_rank"]]
+    assert found.outcomes["AP"] / 100 == pytest.approx(expected["per_query_ap"], abs=1e-9)
+
+
+@pytest.mark.parametrize("case", OVERLAP)
+def test_score_reproduces_the_evaluators_of_panoramas_and_overlapping_tiles(cli, case):
+    expected, metrics = OVERLAP[case], cli("score", GOLDENS / f"overlap/{case}.npz", "--json").json["metrics"]
+    assert {name: metrics[name] for name in expected["metrics"]} == pytest.approx(expected["metrics"], abs=1e-4)
+    assert ("AP" in metrics) == case.startswith("gta")
+    assert predictions(f"overlap/{case}").details["first_hit"].tolist() == expected["per_query_first_hit_rank"]
 
 
 @pytest.mark.parametrize("case", [case for case in EXPECTED if "geo" in EXPECTED[case]])
@@ -50,9 +58,9 @@ def test_score_reproduces_the_official_distances(cli, case):
     assert metrics["median_m"] == pytest.approx(derived["median_error_m"], abs=1e-6)
     assert ("R@1" in metrics) == (case != "geo_free")
 
-    outcomes, details = retrieval_outcomes(*sides(case))
-    assert details["top"][:, 0].tolist() == expected["per_query_top1_index"]
-    assert outcomes["error_m"] == pytest.approx(expected["per_query_error_m"], abs=1e-6)
+    found = predictions(f"retrieval/{case}")
+    assert found.details["top"][:, 0].tolist() == expected["per_query_top1_index"]
+    assert found.outcomes["error_m"] == pytest.approx(expected["per_query_error_m"], abs=1e-6)
 
 
 @pytest.mark.parametrize("positives", [1, 12])
@@ -75,8 +83,9 @@ def test_metrics_ignore_gallery_order_chunking_and_length(monkeypatch, seed):
     expected = cvgl.score(queries, gallery, *labels, *lonlat)
 
     order, lengths = rng.permutation(233), 2.0 ** rng.integers(-3, 3, (233, 1))
-    for name, value in {"PRODUCT_SCORES": 1, "MIN_PRODUCT_ROWS": 7, "BLOCK_SCORES": 233 * (seed + 1)}.items():
-        monkeypatch.setattr(ranking, name, value)
+    monkeypatch.setattr(search, "PRODUCT_SCORES", 1)
+    monkeypatch.setattr(search, "MIN_PRODUCT_ROWS", 7)
+    monkeypatch.setattr(ranking, "BLOCK_SCORES", 233 * (seed + 1))
     assert (
         cvgl.score(queries, (gallery * lengths)[order], labels[0], labels[1][order], lonlat[0], lonlat[1][order])
         == expected
@@ -134,3 +143,40 @@ def test_the_median_interval_covers_the_truth():
         covered.append(low <= 1 <= high)
     assert 0.9 <= np.mean(covered) <= 0.995
     assert intervals({"error_m": error_m}, groups % 2) == {}
+
+
+@pytest.mark.parametrize("scaled", [False, True])
+@pytest.mark.parametrize("rerank", [None, *RERANKERS.keys() - {"align"}])
+def test_a_collapsed_gallery_scores_nothing_at_any_shape(scaled, rerank):
+    rng = np.random.default_rng(0)
+    for queries, size, width in itertools.product((1, 3, 37), (5, 18, 67, 131), (7, 96, 515)):
+        gallery = np.tile(rng.normal(size=width), (size, 1)) * (rng.uniform(0.5, 2, (size, 1)) if scaled else 1)
+        labels = size - 1 - np.arange(queries) % size
+        metrics = cvgl.score(rng.normal(size=(queries, width)), gallery, labels, np.arange(size), rerank=rerank)
+        assert metrics["R@1"] == 0, (queries, size, width)
+
+
+def test_a_twin_of_the_right_answer_beats_it_wherever_it_stands():
+    rng = np.random.default_rng(1)
+    for size in range(20, 60, 3):
+        gallery = rng.normal(size=(size, 200))
+        gallery[-1] = gallery[0]
+        queries = gallery[0] + rng.normal(0, 0.3, (9, 200))
+        for label in (0, size - 1):
+            metrics = cvgl.score(queries, gallery, [label] * 9, range(size))
+            assert (metrics["R@1"], metrics["R@5"]) == (0, 100)
+
+
+def test_a_semi_positive_that_ties_is_struck_out_and_a_wrong_tile_is_not():
+    gallery, pairs = np.array([[1.0, 0], [1, 0], [0, 1], [0, 1]]), [[0, 0, 1], [0, 1, 2], [1, 2, 1]]
+    metrics = cvgl.score(np.eye(2), gallery, pairs=pairs, dataset="vigor")
+    assert (metrics["R@1"], metrics["hit_rate"]) == (0, 50)
+
+
+def test_query_expansion_equals_a_plain_loop():
+    rng = np.random.default_rng(0)
+    queries, gallery = (x / np.linalg.norm(x, axis=1, keepdims=True) for x in rng.normal(size=(2, 30, 8)).astype("f"))
+    found = np.concatenate(list(RERANKERS["query-expansion"](Search(queries, 3 * gallery))))
+    for query, scores in zip(queries, found, strict=True):
+        moved = query + sum((query @ gallery[n]) ** 3 * gallery[n] for n in np.argsort(-gallery @ query)[:3])
+        np.testing.assert_allclose(scores, gallery @ moved / np.linalg.norm(moved), atol=1e-5)

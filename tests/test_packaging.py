@@ -34,7 +34,9 @@ def test_an_installed_copy_runs_the_demo_from_an_empty_folder(tmp_path, source):
     def python(*arguments):
         return subprocess.check_output([sys.executable, *arguments], cwd="empty", env=environment, text=True)
 
-    assert python("-c", "import cvgl.files; print(cvgl.files.CONFIGS)").strip() == str(tmp_path / "site/cvgl/configs")
+    assert python("-c", "import cvgl.utils.files; print(cvgl.utils.files.CONFIGS)").strip() == str(
+        tmp_path / "site/cvgl/configs"
+    )
     options = tiny(
         "uniabg", backbone_levels=None, frozen_groups=0, test_rotations=1, rounds=1, stage1_lr=[], grid_size=32
     )

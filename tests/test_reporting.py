@@ -10,7 +10,7 @@ import pytest
 from fabricate import tiny
 
 import cvgl
-from cvgl.records import read_record
+from cvgl.experiments.records import read_record
 
 HOSTILE = ["<script>document.title='ran'</script>", "=SUM(A1:A9)", "my_net 100% & {x} #1 \\input{x} | *y*", "[red]z"]
 

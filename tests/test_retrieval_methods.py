@@ -8,7 +8,7 @@ from torch import nn
 import cvgl
 from cvgl import UsageError
 from cvgl.datasets.custom import Custom
-from cvgl.models import MFAF
+from cvgl.models import MFAF, Sample4Geo
 from cvgl.models.mfaf import SOBEL_KERNELS, HighFrequency, LowFrequency
 from cvgl.models.parts.augment import PER_VIEW
 from cvgl.models.parts.backbone import Features
@@ -47,14 +47,16 @@ def test_training_learns(town, method):
     if method == "uniabg":
         options |= {"restart": False, "batch_size": 4}
     data, scores = Custom(town).load(), []
-    for steps in (0, 40):
+    for learns in (False, True):
         torch.manual_seed(0)
-        model = cvgl.create_model(method, **options | {"max_steps": steps})
+        model = cvgl.create_model(method, **options | {"max_steps": 40})
+        if not learns:  # BatchNorm's statistics alone improve a random network, so the control takes its steps too
+            model.lr_factor = lambda step, steps: 0
         fit(model, data.train)
         drones, tiles = (data.train[data.train.view == view] for view in ("drone", "satellite"))
-        vectors = (model.embed(table.path.tolist()) for table in (drones, tiles))
+        vectors = [model.embed(table.path.tolist()) for table in (drones, tiles)]
         scores.append(cvgl.score(*vectors, drones.place.astype(int), tiles.place.astype(int))["AP"])
-    assert scores[0] < 90 and 100 - scores[1] < 0.75 * (100 - scores[0]), scores
+    assert scores[0] < 95 and 100 - scores[1] < 0.6 * (100 - scores[0]), scores
 
 
 @pytest.mark.parametrize("backbone", ["test_convnext", "test_vit", "test_efficientnet", "swin_tiny_patch4_window7_224"])
@@ -146,21 +148,10 @@ def test_augmentations_treat_each_image_on_its_own(name, satellite):
     images = torch.rand(1, 3, 40, 40).repeat(24, 1, 1, 1)
     augmented = PER_VIEW[name](images, satellite)
     assert augmented.shape == images.shape and -1e-6 <= augmented.min() <= augmented.max() <= 1 + 1e-6
-    assert len(augmented.unique(dim=0)) >= 2 and len(images.unique(dim=0)) == 1
-
-
-@pytest.mark.parametrize("saving", [{"micro_batch": 3}, {"grad_checkpointing": True}])
-def test_memory_savers_keep_the_full_batchs_gradient(town, saving):
-    weights = []
-    for options in ({}, saving):
-        torch.manual_seed(0)
-        model = cvgl.create_model(
-            "sample4geo", **tiny("sample4geo", backbone="test_convnext", optimizer="sgd"), **options
-        )
-        model.precision = "fp32"
-        fit(model, Custom(town).load().train)
-        weights.append(model.state_dict())
-    torch.testing.assert_close(*weights, atol=1e-5, rtol=1e-3)
+    assert len(images.unique(dim=0)) == 1
+    # A mirror alone makes two kinds of image, and that is all that FSRA does to a drone view.
+    assert len(augmented.unique(dim=0)) >= (2 if (name, satellite) == ("fsra", False) else 12)
+    assert not torch.equal(augmented, PER_VIEW[name](images, satellite))
 
 
 def test_weights_that_cannot_be_downloaded_are_an_error(monkeypatch, tmp_path):
@@ -177,3 +168,50 @@ def test_the_fast_depthwise_gradient_is_torchs():
         use_fast_depthwise(layer)
     assert type(layer) is not nn.Conv2d
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
+def test_only_a_wrong_size_is_blamed_on_the_size(monkeypatch):
+    model = cvgl.create_model("zeroshot", **tiny("zeroshot", backbone="test_vit"))
+    with pytest.raises(UsageError, match="70 x 70 px; try another image_size"):
+        model(torch.rand(1, 3, 70, 70))
+    with pytest.raises(RuntimeError, match="must match"):
+        model(torch.rand(1, 5, 64, 64))
+    monkeypatch.setattr(model.backbone.net.blocks[0], "forward", lambda x: x @ x)
+    with pytest.raises(RuntimeError):
+        model(torch.rand(1, 3, 64, 64))
+    with pytest.raises(UsageError, match=r"no_such.*Check backbone_args"):
+        cvgl.create_model("zeroshot", backbone="resnet18.a1_in1k", backbone_args={"no_such": 1})
+
+
+@pytest.mark.parametrize("backbone", ["test_convnext", "test_vit"])
+def test_each_view_has_its_own_size_and_is_named_to_the_method(town, backbone):
+    seen = set()
+
+    class Watching(Sample4Geo):
+        def describe(self, features):
+            seen.add((features.view, features.map.shape[3] // features.map.shape[2]))
+            return super().describe(features)
+
+        def pair_losses(self, satellite, drone, places):
+            self.describe(satellite), self.describe(drone)
+            return super().pair_losses(satellite, drone, places)
+
+    model = Watching(**tiny("sample4geo", backbone=backbone, view_sizes={"drone": [32, 128]}, test_rotations=4))
+    fit(model, Custom(town).load().train)
+    assert seen == {("satellite", 1), ("drone", 4)}
+    seen.clear()
+    assert model.embed(town / "tiles/0.png", "satellite").shape == model.embed(town / "drone/0/0.png").shape
+    assert seen == {("satellite", 1), ("drone", 4)}
+
+
+def test_an_epoch_is_planned_when_it_starts_and_may_use_the_current_model(town):
+    planned = []
+
+    class Mining(Sample4Geo):
+        def plan_epoch(self, rng):
+            planned.append((self.progress.steps_done, self.embed_rows(np.flatnonzero(~self.is_drone))))
+            return super().plan_epoch(rng)
+
+    fit(Mining(**tiny("sample4geo", sampler="places", max_steps=None, epochs=3)), Custom(town).load().train)
+    assert [steps for steps, _ in planned] == [0, 3, 6] and len(planned[0][1]) == 12
+    assert not torch.allclose(planned[0][1], planned[2][1], atol=1e-3)

@@ -15,9 +15,9 @@ from cvgl import Frame, Map, UsageError
 from cvgl.datasets import lusnar
 from cvgl.datasets.yutu2 import YuTu2
 from cvgl.evaluation.tiles import training_tiles
-from cvgl.mapping.raster import Raster
+from cvgl.geometry import centred_intrinsics
+from cvgl.geometry.raster import Raster
 from cvgl.models.pose import PoseMethod
-from cvgl.rover import centred_intrinsics
 
 
 def untrained_error_m(dataset, root, **options):

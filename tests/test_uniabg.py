@@ -9,7 +9,6 @@ import pytest
 import torch
 import torch.nn.functional as F
 from fabricate import GOLDENS, tiny
-from PIL import Image
 from sklearn.metrics import adjusted_rand_score
 
 import cvgl
@@ -21,6 +20,7 @@ from cvgl.models.uniabg.bridging import updated_memory
 from cvgl.models.uniabg.colour import colour_statistics, pseudo_view
 from cvgl.models.uniabg.pairing import filtered_pairs
 from cvgl.training import fit
+from cvgl.utils import images
 
 
 @pytest.mark.parametrize("regime", ["unit", "scaled"])
@@ -105,7 +105,13 @@ def test_pairs_do_not_depend_on_ids_names_or_order(town, tmp_path):
         model = UniABG(**tiny("uniabg"))
         fit(model, samples)
         content = [Path(path).read_bytes() for path in model.paths]
-        pairs.append({content[row]: content[model.places[row]] for row in model.drone_rows if model.places[row] >= 0})
+        pairs.append(
+            {
+                content[row]: content[model.tile_rows[model.places[row]]]
+                for row in model.drone_rows
+                if model.places[row] >= 0
+            }
+        )
     assert len(pairs[0]) > 10 and pairs[0] == pairs[1]
 
 
@@ -113,14 +119,14 @@ def test_training_needs_no_places_reads_no_test_image_and_logs_its_rounds(town, 
     root = shutil.copytree(town, tmp_path / "copy")
     table = pd.read_csv(root / "manifest.csv", dtype=str)
     table.assign(place=table.place.where(table.split != "train")).to_csv(root / "manifest.csv", index=False)
-    opened, open_image = set(), Image.open
+    opened, read_bytes = set(), images.read_bytes
 
     def spied_fit(*arguments, **keywords):
         with monkeypatch.context() as patch:
-            patch.setattr(Image, "open", lambda path: opened.add(path) or open_image(path))
+            patch.setattr(images, "read_bytes", lambda path: opened.add(path) or read_bytes(path))
             return fit(*arguments, **keywords)
 
-    monkeypatch.setattr("cvgl.run.fit", spied_fit)
+    monkeypatch.setattr("cvgl.experiments.run.fit", spied_fit)
     result = cvgl.bench("uniabg", "custom", root=root, **tiny("uniabg"))[0]
     assert opened == {str(root / path) for path in table.path[table.split == "train"]}
     log = pd.read_csv(next(Path(result["run"]).rglob("metrics.csv")))

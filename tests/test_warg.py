@@ -9,9 +9,9 @@ from fabricate import GOLDENS, tiny
 
 import cvgl
 from cvgl import Frame, Map
-from cvgl.datasets.demo_moon import DemoMoon
+from cvgl.datasets.demo.moon import DemoMoon
 from cvgl.datasets.yutu2 import YuTu2
-from cvgl.evaluation.evaluator import localizer
+from cvgl.evaluation.rover import localizer
 from cvgl.models import WARG
 from cvgl.models.parts.search import project, sliding_max
 from cvgl.models.parts.terrain import back_project
@@ -24,7 +24,9 @@ from cvgl.training import fit
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     """The `quick` preset, cut short."""
-    results = cvgl.bench("warg", "demo-moon", split="val", max_steps=150, out=tmp_path_factory.mktemp("runs"))
+    results = cvgl.bench(
+        "warg", "demo-moon", split="val", max_steps=150, validations=0, out=tmp_path_factory.mktemp("runs")
+    )
     return cvgl.load_model(results[0]["run"]), results
 
 
@@ -131,7 +133,7 @@ def test_a_map_is_encoded_once_until_the_weights_change(unseen, monkeypatch):
 def test_nodes_sit_only_on_known_depth(selection):
     depth_m = torch.zeros(2, 32, 32)
     depth_m[0, 20:26, 8:14] = 3
-    graph = build_graph([torch.randn(2, 9, 32, 32)], depth_m, torch.eye(3).expand(2, 3, 3), 64, selection)
+    graph = build_graph([torch.randn(2, 9, 32, 32)], depth_m, torch.eye(3).expand(2, 3, 3), 64, selection, [0, 1])
     assert 0 < graph.present[0].sum() <= 36 and not graph.present[1].any()
     assert (graph.offsets_m[graph.present][:, 2] == 3).all() and graph.saliency.isfinite().all()
 
@@ -155,9 +157,9 @@ def test_a_moved_map_keeps_its_landmarks():
 
 @pytest.mark.parametrize("options", [{"share_weights": False}, {"backbone": "test_vit", "decoder": "light"}])
 def test_the_best_validation_epoch_is_the_one_kept(traverse, options):
-    options = tiny("warg", keep_best=True, max_steps=None, epochs=3, lr=1e-2, warmup_steps=0, **options)
+    options = tiny("warg", keep_best=True, max_steps=None, epochs=3, lr=1e-2, warmup_steps=0, grid_size=256, **options)
     result = cvgl.bench("warg", "yutu2", root=traverse, split="val", search_radius=12.5, **options)[0]
-    errors_m = pd.read_csv(next(Path(result["run"]).rglob("metrics.csv"))).validation_error.dropna()
+    errors_m = pd.read_csv(next(Path(result["run"]).rglob("metrics.csv")))["val/median_m"].dropna()
     assert len(errors_m) == 3 and result["metrics"]["median_m"] == pytest.approx(errors_m.min())
 
 

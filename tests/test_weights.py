@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import timm
 import torch
@@ -52,8 +53,10 @@ def test_init_starts_from_the_weights_and_says_so(trained, town):
 def test_a_checkpoint_of_another_method_or_shape_is_refused(trained, town):
     with pytest.raises(UsageError, match="holds a mfaf model"):
         cvgl.bench("mccg", "custom", root=town, checkpoint=trained[0])
-    with pytest.raises(UsageError, match="size mismatch"):
+    with pytest.raises(UsageError, match="cannot change reduction"):
         cvgl.bench("mfaf", "custom", root=town, checkpoint=trained[0], reduction=4)
+    with pytest.raises(UsageError, match="size mismatch"):
+        cvgl.load_model(trained[0], reduction=4)
     Path("cut.safetensors").write_bytes(trained[0].read_bytes()[:-100])
     with pytest.raises(UsageError, match="damaged"):
         cvgl.load_model("cut.safetensors")
@@ -124,9 +127,28 @@ def test_released_layouts_fit_the_papers_presets(method, layout, tensors):
     with torch.device("meta"):
         state = layout(timm.create_model("convnext_base", num_classes=0))
         model = cvgl.create_model(method, pretrained=False)
-    # The count that the authors' files have; DAC's BatchNorm buffers were not part of it.
-    assert tensors in (len(state), sum("running" not in key and "tracked" not in key for key in state))
-    assert set(model.rename_released(state)) == set(model.state_dict())
+    assert len(state) == tensors  # as in the authors' files
+    shapes = [
+        {name: x.shape for name, x in each.items()} for each in (model.rename_released(state), model.state_dict())
+    ]
+    assert shapes[0].keys() == shapes[1].keys()
+    assert {name for name in shapes[0] if shapes[0][name] != shapes[1][name]} == {
+        n for n in shapes[0] if "classify" in n
+    }
+
+
+def test_every_released_tensor_reaches_its_own_layer():
+    state = {name: torch.tensor(n) for n, name in enumerate(released_dac(timm.create_model("test_convnext")))}
+    renamed = cvgl.registry.method_class("dac").rename_released(state)
+    for ours, theirs in {
+        "heads.0.embed.0.weight": "classifier1.add_block.0.weight",
+        "heads.1.classify.bias": "classifier_mcb1.classifier.0.bias",
+        "heads.2.embed.1.running_var": "classifier_mcb2.add_block.1.running_var",
+        "gates.cw.0.weight": "tri_layer.cw.conv.conv.weight",
+        "gates.hc.1.bias": "tri_layer.hc.conv.bn.bias",
+        "projector.mlp.3.weight": "proj.mlp.3.weight",
+    }.items():
+        assert renamed[ours] == state[f"model_1.{theirs}"], ours
 
 
 @pytest.mark.parametrize(
@@ -154,8 +176,30 @@ def test_weights_are_not_tested_on_their_own_training_images(trained, town, tmp_
         cvgl.bench("mfaf", "custom", root=root, checkpoint=trained[0])
 
 
-def test_a_row_claims_only_options_that_took_effect(trained, town):
-    result = cvgl.bench("mfaf", "custom", root=town, checkpoint=trained[0], lr=0.5, test_rotations=2)[0]
-    changes = json.loads((Path(result["run"]) / "record.json").read_text())["changes"]
-    assert "lr" not in changes and changes["test_rotations"] == 2
-    assert cvgl.create_model("mfaf", "quick", pretrained=False, epochs=3).recipe.max_steps is None
+@pytest.mark.parametrize("option", [{"triplet_weight": 7}, {"lr": 0.5}, {"epochs": 3}, {"fsa_pooling": "mp"}])
+def test_a_checkpoint_cannot_claim_options_that_did_not_make_it(trained, town, option):
+    with pytest.raises(UsageError, match=f"cannot change.*{next(iter(option))}"):
+        cvgl.bench("mfaf", "custom", root=town, checkpoint=trained[0], **option)
+
+
+def test_nor_can_a_released_file(town):
+    torch.save(released_dac(timm.create_model("test_convnext")), "weights.pth")
+    with pytest.raises(UsageError, match="cannot change triplet_weight"):
+        cvgl.bench("dac", "custom", root=town, checkpoint="weights.pth", triplet_weight=7, **SMALL_CONVNEXT)
+
+
+def test_a_checkpoint_takes_inference_and_execution_options(trained, town):
+    cvgl.bench("mfaf", "custom", root=town, checkpoint=trained[0], test_size=96, micro_batch=2, batch_size=4)
+    (recipe,) = set(pd.read_csv("runs/leaderboard.csv").recipe)
+    assert "test_size=96" in recipe and "micro_batch" not in recipe
+
+
+def test_a_leak_follows_the_weights_even_without_the_training_rows(town, tmp_path):
+    root = shutil.copytree(town, tmp_path / "leaky")
+    rows = pd.read_csv(root / "manifest.csv", dtype=str).replace({"place": {"000": "018"}})
+    rows.to_csv(root / "manifest.csv", index=False)
+    source = cvgl.bench("sample4geo", "custom", root=root, **tiny("sample4geo"))[0]
+    assert source["leaks"] == ["test places are also training places: 018"]
+    for kept in (rows, rows[rows.split == "test"]):
+        kept.to_csv(root / "manifest.csv", index=False)
+        assert cvgl.bench("sample4geo", "custom", root=root, checkpoint=source["run"])[0]["leaks"] == source["leaks"]

@@ -15,20 +15,11 @@ paper:
   milestones: [70, 110]
 
 quick:
+  like: quick-retrieval
   backbone: vit_small_patch14_dinov2.lvd142m
   backbone_args: {}
   frozen_groups: 7
   image_size: 84
-  augmentation: flight
-  test_mirror: false
-  test_rotations: 4
-  batch_size: 16
-  max_steps: 100
-  optimizer: adamw
-  lr: 2e-3
   backbone_lr: 1e-4
-  weight_decay: 0.01
-  milestones: null
-  warmup: 0.1
   dropout: 0.1
   class_weight: 0.1

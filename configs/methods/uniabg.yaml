@@ -14,20 +14,8 @@ paper:
   stage1_lr: [0, 1.268e-6, 2.536e-6, 3.804e-6, 5.072e-6]
 
 quick:
-  backbone: convnext_tiny.fb_in22k_ft_in1k
-  frozen_groups: 3
-  image_size: 96
-  augmentation: flight
-  test_mirror: false
-  test_rotations: 4
-  batch_size: 16
+  like: quick-retrieval
   max_steps: 50
-  optimizer: adamw
-  lr: 2e-3
-  backbone_lr: 3e-4
-  weight_decay: 0.01
-  milestones: null
-  warmup: 0.1
   sampler: places
   tile_steps: 50
   stage1_lr: [1e-4]

@@ -8,7 +8,7 @@ import pandas as pd
 from cvgl.datasets.base import Data, Dataset, Task
 from cvgl.datasets.folders import joined, scan_official
 from cvgl.datasets.tables import read_text
-from cvgl.errors import listing
+from cvgl.utils.errors import listing
 
 OFFICIAL_IMAGES = {
     "train/drone": 6_768,

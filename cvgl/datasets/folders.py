@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from cvgl.datasets.base import count_gap, subfolders
-from cvgl.images import SUFFIXES
+from cvgl.datasets.base import count_gap
+from cvgl.datasets.roots import subfolders
+from cvgl.utils.images import SUFFIXES
 
 
 def image_files(folder: Path) -> list[str]:

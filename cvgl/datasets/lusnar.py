@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 from scipy.spatial.transform import Rotation
 
-from cvgl.datasets.base import Data, count_gap, subfolders
-from cvgl.datasets.rover import RoverDataset, RoverOptions, geometry_text, read_depth, read_rotations
+from cvgl.datasets.base import Data, count_gap
+from cvgl.datasets.roots import subfolders
 from cvgl.datasets.tables import Table
-from cvgl.errors import UsageError, listing
-from cvgl.images import read_rgb
-from cvgl.rover import Frame, Map, centred_intrinsics
+from cvgl.datasets.traverse import RoverDataset, RoverOptions, geometry_text, read_depth, read_rotations
+from cvgl.geometry import Frame, Map, centred_intrinsics
+from cvgl.utils.errors import UsageError, listing
+from cvgl.utils.images import read_rgb
 
 FOV_DEG = 80
 CAMERA_TO_BODY = Rotation.from_quat([0.579, 0.406, 0.406, 0.579], scalar_first=True).as_matrix()

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from cvgl.errors import UsageError
+from cvgl.utils.errors import UsageError
 
 BLOCK_PX = 5
 

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from cvgl.datasets.base import Data, Dataset, Task, count_gap, subfolders
+from cvgl.datasets.base import Data, Dataset, Task, count_gap
 from cvgl.datasets.folders import joined, place_folders, scan
-from cvgl.errors import UsageError, listing
+from cvgl.datasets.roots import subfolders
+from cvgl.utils.errors import UsageError, listing
 
 HEIGHTS = ("150", "200", "250", "300")
 FRAMES_PER_PLACE = 50
@@ -46,8 +47,8 @@ class SUES200(Dataset):
                 gaps += count_gap(f"{name} images at {subset}", len(table), OFFICIAL_IMAGES[name])
             trains += [tables[name].assign(subset=subset) for name in ("train_drone", "train_satellite")]
             tasks += [
-                Task("d2s", tables["query_drone"], tables["gallery_satellite"], subset),
-                Task("s2d", tables["query_satellite"], tables["gallery_drone"], subset),
+                Task("d2s", tables["query_drone"], tables["gallery_satellite"], subset=subset),
+                Task("s2d", tables["query_satellite"], tables["gallery_drone"], subset=subset),
             ]
             queried = set(tables["query_drone"].place)
             if strangers := (queried - TEST_PLACES) | (set(tables["train_drone"].place) & TEST_PLACES):

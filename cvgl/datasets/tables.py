@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cvgl.errors import UsageError, listing
+from cvgl.utils.errors import UsageError, listing
 
 DEGREE_LIMITS = {"lat": 90, "lon": 360}
 

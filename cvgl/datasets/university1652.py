@@ -2,7 +2,7 @@
 
 from cvgl.datasets.base import Data, Dataset, Task
 from cvgl.datasets.folders import joined, scan_official
-from cvgl.errors import unknown
+from cvgl.utils.errors import unknown
 
 OFFICIAL_IMAGES = {
     "train/drone": 37_854,

@@ -10,13 +10,14 @@ from pydantic import PositiveFloat
 from scipy.spatial.transform import Rotation
 
 from cvgl.datasets.base import Data
-from cvgl.datasets.rover import RoverDataset, RoverOptions, geometry_text, read_depth, read_rotations
 from cvgl.datasets.stereo import stereo_depth_m
 from cvgl.datasets.tables import Table, plain_ids
-from cvgl.errors import UsageError
-from cvgl.images import read_rgb
-from cvgl.mapping.raster import Raster
-from cvgl.rover import Frame, Map
+from cvgl.datasets.traverse import RoverDataset, RoverOptions, geometry_text, read_depth, read_rotations
+from cvgl.geometry import Frame, Map
+from cvgl.geometry.raster import Raster
+from cvgl.utils.errors import UsageError
+from cvgl.utils.hashes import confirm_unchanged
+from cvgl.utils.images import read_rgb
 
 MAX_WINDOW_PX = 8192
 
@@ -151,4 +152,6 @@ def _load_frame(row: Any, radius_m: float) -> Frame:
 
 def _load_map(raster: Raster, centre_m: np.ndarray, side_m: float, size_px: int) -> Map:
     top_left_m = centre_m + np.array([side_m, -side_m]) / 2
-    return Map.orthophoto(raster.view(centre_m, side_m, size_px), raster.m_per_px, top_left_m)
+    pixels = raster.view(centre_m, side_m, size_px)
+    confirm_unchanged(raster.path)
+    return Map.orthophoto(pixels, raster.m_per_px, top_left_m)

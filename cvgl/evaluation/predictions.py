@@ -5,11 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from cvgl.arrays import read_npz
-from cvgl.files import atomic
 from cvgl.metrics.summary import PerQuery
+from cvgl.utils.arrays import read_npz
+from cvgl.utils.errors import UsageError
+from cvgl.utils.files import atomic
+from cvgl.utils.hashes import file_digest
 
 OUTCOME_PREFIX = "outcome:"
+REMEDY = "Rerun its `cvgl bench` command to make it again."
 
 
 @dataclass
@@ -22,14 +25,19 @@ class Predictions:
 
     outcomes: PerQuery
     details: dict[str, np.ndarray]
+    images_per_s: float | None = None  # of this task's own work; None if it all came from the cache
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path) -> str:
+        """Returns the file's checksum."""
         arrays = self.details | {OUTCOME_PREFIX + name: values for name, values in self.outcomes.items()}
         with atomic(path) as partial:
             np.savez_compressed(partial, allow_pickle=False, **arrays)
+            return file_digest(partial)
 
     @classmethod
-    def load(cls, path: Path) -> "Predictions":
-        arrays = read_npz(path, remedy="Delete it and rerun `cvgl bench`.")
+    def load(cls, path: Path, sha256: str | None = None) -> "Predictions":
+        arrays = read_npz(path, remedy=REMEDY)
+        if sha256 and file_digest(path) != sha256:
+            raise UsageError(f"{path} is damaged: it does not match the checksum in its record. {REMEDY}")
         names = [name for name in arrays if name.startswith(OUTCOME_PREFIX)]
         return cls({name.removeprefix(OUTCOME_PREFIX): arrays.pop(name) for name in names}, arrays)

@@ -1,36 +1,57 @@
-"""Evaluate a retrieval method on queries and a gallery."""
+"""Evaluate any `Embedder` on queries and a gallery."""
 
 import numpy as np
 import pandas as pd
 
-from cvgl.datasets.base import Task
-from cvgl.datasets.check import short_identities
-from cvgl.embedding import FileEmbedder
+from cvgl.datasets.tasks import Retrieval
+from cvgl.evaluation.base import Conditions, Evaluator, sample_details
 from cvgl.evaluation.predictions import Predictions
-from cvgl.metrics.ranking import Side
-from cvgl.metrics.scoring import apply_protocol, retrieval_outcomes
-from cvgl.perturb import Perturbation, for_view
+from cvgl.evaluation.vectors import Truth, check_protocol, predict
+from cvgl.inference.embedder import Embedder
+from cvgl.inference.embedding import FileEmbedder
+from cvgl.inference.perturb import Perturbation, for_view
+from cvgl.inference.rerank import Search, reranker
+from cvgl.metrics.geo import Positions
+from cvgl.metrics.retrieval import DEEPEST_K
 
-KEPT_RESULTS = 10
 
+class RetrievalEvaluator(Evaluator):
+    error = "R@1"
 
-def evaluate_retrieval(
-    embed: FileEmbedder, task: Task, protocol: str, perturbation: Perturbation | None
-) -> Predictions:
-    assert task.gallery is not None
-    places = pd.Index(pd.concat([task.queries.place, task.gallery.place]).unique())
-    located = all("lat" in table and table.lat.notna().all() for table in task.tables)
+    def __init__(self, model: Embedder, cached: bool = True) -> None:
+        super().__init__(model, cached)
+        self.embedder = FileEmbedder(model, cached)
 
-    def side(table: pd.DataFrame) -> Side:
-        features = embed(table.path.tolist(), for_view(perturbation, table.view.iloc[0]))
-        return Side(
-            features,
-            places.get_indexer(table.place),
-            table[["lon", "lat"]].to_numpy(float) if located else None,
+    @classmethod
+    def check(cls, dataset: str, conditions: Conditions) -> None:
+        check_protocol(conditions.protocol)
+        reranker(conditions.rerank)
+
+    def predict(self, task: Retrieval, conditions: Conditions) -> Predictions:
+        computed, computing_s = self.embedder.computed, self.embedder.computing_s
+        queries, gallery = (self.embed(table, conditions.perturbation) for table in task.tables)
+        predictions = predict(
+            Search(queries, gallery), truth_of(task), conditions.protocol, conditions.rerank, DEEPEST_K
         )
+        predictions.details |= sample_details(task.gallery, "gallery_")
+        if images := self.embedder.computed - computed:
+            predictions.images_per_s = images / (self.embedder.computing_s - computing_s)
+        return predictions
 
-    queries, gallery = map(side, task.tables)
-    outcomes, details = retrieval_outcomes(queries, apply_protocol(queries, gallery, protocol), KEPT_RESULTS)
-    details |= {f"gallery_{name}": np.array(task.gallery[name].tolist(), str) for name in ("path", "place")}
-    details["gallery_identity"] = short_identities(task.gallery)
-    return Predictions(outcomes, details)
+    def embed(self, table: pd.DataFrame, perturbation: Perturbation | None) -> np.ndarray:
+        rows_of = table.groupby("view").indices
+        parts = [
+            self.embedder(table.path.iloc[rows].tolist(), view, for_view(perturbation, view))
+            for view, rows in rows_of.items()
+        ]
+        if len(parts) == 1:
+            return parts[0]
+        return np.concatenate(parts)[np.argsort(np.concatenate(list(rows_of.values())))]
+
+
+def truth_of(task: Retrieval) -> Truth:
+    for columns, in_degrees in ((["lon", "lat"], True), (["x_m", "y_m"], False)):
+        if all(columns[0] in table and table[columns].notna().all(axis=None) for table in task.tables):
+            queries, gallery = (table[columns].to_numpy(float) for table in task.tables)
+            return Truth(task.relevance(), Positions(queries, gallery, in_degrees), rules=task.rules)
+    return Truth(task.relevance(), rules=task.rules)

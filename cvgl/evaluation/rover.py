@@ -1,20 +1,39 @@
-"""Evaluate anything that can `localize` on a rover task."""
+"""Evaluate a pose method, or any `Embedder`, on a rover task."""
 
+import time
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cvgl.console import progress
-from cvgl.datasets.base import Task
+from cvgl.datasets.tasks import Rover
+from cvgl.evaluation.base import Conditions, Evaluator
 from cvgl.evaluation.predictions import Predictions
-from cvgl.hardware import from_all, my_share
+from cvgl.evaluation.tiles import TileLocalizer
+from cvgl.geometry import Fix, Frame, Map
+from cvgl.inference.perturb import Perturbation, for_view
 from cvgl.metrics.summary import position_outcomes
-from cvgl.parallel import prefetched
-from cvgl.perturb import Perturbation, for_view
-from cvgl.rover import Fix, Frame, Map
+from cvgl.utils.console import progress
+from cvgl.utils.distributed import from_all, my_share
+from cvgl.utils.parallel import prefetched
 
 Localize = Callable[[Sequence[Frame], Map], Fix]
+
+
+class RoverEvaluator(Evaluator):
+    error = "median_m"
+
+    def predict(self, task: Rover, conditions: Conditions) -> Predictions:
+        started = time.perf_counter()
+        predictions = _place_frames(localizer(self.model), task, conditions.perturbation)
+        predictions.images_per_s = len(task.queries) / (time.perf_counter() - started)
+        return predictions
+
+
+def localizer(model: Any) -> Localize:
+    """A model that can only embed is given tiles of the map."""
+    return model.localize if hasattr(model, "localize") else TileLocalizer(model)
 
 
 def load_frames(rows: pd.DataFrame, perturbation: Perturbation | None) -> list[Frame]:
@@ -31,7 +50,7 @@ def load_map(rows: pd.DataFrame, perturbation: Perturbation | None) -> Map:
     return Map(degrade(map.image), map.projection) if degrade else map
 
 
-def evaluate_rover(localize: Localize, task: Task, perturbation: Perturbation | None) -> Predictions:
+def _place_frames(localize: Localize, task: Rover, perturbation: Perturbation | None) -> Predictions:
     queries = task.queries.reset_index(drop=True)
     inputs = queries[["frame", "map", "map_id"]]  # all that a method may see
     # Grouped by map, so that each is loaded and encoded once.

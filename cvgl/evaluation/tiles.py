@@ -7,10 +7,12 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from cvgl.files import atomic
-from cvgl.mapping.tiling import UNIT_SQUARE, cut, tile_centres, tile_corners
-from cvgl.models.retrieval import RetrievalMethod
-from cvgl.rover import Fix, Frame, Map
+from cvgl.datasets.columns import in_content_order
+from cvgl.geometry import Fix, Frame, Map
+from cvgl.geometry.tiling import UNIT_SQUARE, cut, tile_centres, tile_corners
+from cvgl.inference.embedder import Embedder
+from cvgl.inference.embedding import embed_images
+from cvgl.utils.files import atomic
 
 TILES_PER_MAP_SIDE = 5
 STRIDES_PER_TILE = 4
@@ -33,7 +35,7 @@ def training_tiles(frames: pd.DataFrame, size_px: int, folder: Path, supervised:
     since even the choice of tiles would tell it where the rover was.
     """
     rows = []
-    for number, (_, on_map) in enumerate(frames.groupby("map_id", sort=False)):
+    for number, (_, on_map) in enumerate(in_content_order(frames).groupby("map_id", sort=False)):
         map = on_map["map"].iloc[0]()
         stride_m = tile_side_m(map) / STRIDES_PER_TILE
         if supervised:
@@ -52,7 +54,7 @@ def training_tiles(frames: pd.DataFrame, size_px: int, folder: Path, supervised:
 
 
 class TileLocalizer:
-    def __init__(self, model: RetrievalMethod) -> None:
+    def __init__(self, model: Embedder) -> None:
         self.model = model
         self.map: Map | None = None
         self.vectors: dict[tuple[float, float], np.ndarray] = {}  # of the current map's tiles
@@ -64,9 +66,10 @@ class TileLocalizer:
         centres_m = tile_centres(prior_m - radius_m, prior_m + radius_m, tile_side_m(map) / STRIDES_PER_TILE)
         keys = [(x_m, y_m) for x_m, y_m in centres_m.tolist()]
         if new := [key for key in keys if key not in self.vectors]:
-            tiles = [cut_tile(map, np.array(key), self.model.recipe.image_size) for key in new]
-            self.vectors |= dict(zip(new, self.model.embed(tiles), strict=True))
-        logits = np.stack([self.vectors[key] for key in keys]) @ self.model.embed([f.image for f in frames]).sum(0)
+            tiles = [cut_tile(map, np.array(key), self.model.input_size("satellite")[0]) for key in new]
+            self.vectors |= dict(zip(new, embed_images(self.model, tiles, "satellite"), strict=True))
+        query = embed_images(self.model, [frame.image for frame in frames], "rover").sum(0)
+        logits = np.einsum("ij,j->i", np.stack([self.vectors[key] for key in keys]), query)
         probability = np.exp((logits - logits.max()) / TEMPERATURE)
         probability /= probability.sum()
         position_m = centres_m[logits.argmax()].clip(prior_m - radius_m, prior_m + radius_m)

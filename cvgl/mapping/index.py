@@ -6,16 +6,16 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from cvgl.cache import file_digests, index_dir
-from cvgl.console import progress, say
-from cvgl.embedding import model_key
-from cvgl.errors import UsageError
-from cvgl.files import atomic, digest
-from cvgl.mapping.raster import Raster
-from cvgl.mapping.search import Searcher
-from cvgl.mapping.tiling import tile_centres
+from cvgl.geometry.raster import Raster
+from cvgl.geometry.tiling import tile_centres
+from cvgl.inference.nearest import Searcher
 from cvgl.models.retrieval import RetrievalMethod
-from cvgl.parallel import chunks, prefetched
+from cvgl.utils.cache import index_dir
+from cvgl.utils.console import progress, say
+from cvgl.utils.errors import UsageError
+from cvgl.utils.files import atomic
+from cvgl.utils.hashes import digest, file_digests
+from cvgl.utils.parallel import chunks, prefetched
 
 FORMAT_VERSION = 1
 DEFAULT_SIDES_M = (64, 128, 256, 512)
@@ -40,7 +40,7 @@ class MapIndex:
         sides_m = sorted(map(float, sides_m or default_sides_m(raster)))
         if not all(8 * raster.m_per_px <= side_m < np.inf for side_m in sides_m):
             raise UsageError(f"Tiles must be at least 8 map pixels ({8 * raster.m_per_px:.2g} m) on a side.")
-        key = digest(FORMAT_VERSION, file_digests(raster.file.files), model_key(model), sides_m)[:24]
+        key = digest(FORMAT_VERSION, file_digests(raster.file.files), model.identity(), sides_m)[:24]
         tiles_file, vectors_file = (index_dir() / f"{key}-{name}.npy" for name in ("tiles", "vectors"))
         with FileLock(index_dir() / f"{key}.lock"):
             if not (tiles_file.exists() and vectors_file.exists()):
@@ -72,7 +72,7 @@ def _embed_tiles(raster: Raster, model: RetrievalMethod, sides_m: Sequence[float
         np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
         start = file.tell()
         for batch, views in zip(batches, prefetched(read, batches), strict=True):
-            file.write(model.embed(list(views.values())).astype("<f4").tobytes())
+            file.write(model.embed(list(views.values()), "satellite").astype("<f4").tobytes())
             kept += views
             advance(len(batch))
         file.truncate(start + 4 * shape[0] * shape[1])

@@ -8,18 +8,19 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from cvgl.console import progress
-from cvgl.errors import UsageError
-from cvgl.files import StrPath
-from cvgl.hardware import default_device
+from cvgl.geometry import Camera
+from cvgl.geometry.raster import Raster
+from cvgl.geometry.tiling import UNIT_SQUARE
 from cvgl.mapping.index import MapIndex
 from cvgl.mapping.matching import MIN_INLIERS, Keypoints, Match, keypoints, match, transform
 from cvgl.mapping.photo import Photo, read_photo
-from cvgl.mapping.raster import Raster
-from cvgl.mapping.tiling import UNIT_SQUARE
 from cvgl.models.retrieval import RetrievalMethod
+from cvgl.models.storage import load_model
 from cvgl.models.zeroshot import ZeroShot
-from cvgl.weights import load_model
+from cvgl.utils.console import progress
+from cvgl.utils.errors import UsageError
+from cvgl.utils.files import StrPath
+from cvgl.utils.hardware import default_device
 
 CANDIDATES = 12
 SURE_INLIERS = 40  # no further candidate is tried
@@ -171,13 +172,8 @@ def _camera_position_m(photo: Photo, photo_px: np.ndarray, ground_m: np.ndarray)
         return None
     intrinsics = np.diag([photo.focal_px, photo.focal_px, 1])
     intrinsics[:2, 2] = photo.size_px / 2
-    origin_m = ground_m.mean(0)
-    points_m = np.column_stack([ground_m - origin_m, np.zeros(len(ground_m))])
-    solved, turn, shift = cv2.solvePnP(
-        points_m, photo_px.astype(float), intrinsics, np.zeros(4), flags=cv2.SOLVEPNP_SQPNP
-    )
-    camera_m = -cv2.Rodrigues(turn)[0].T @ shift[:, 0]
-    return origin_m + camera_m[:2] if solved and camera_m[2] < 0 else None
+    camera = Camera.over_level_ground(intrinsics, photo_px, ground_m)
+    return camera.position_m[:2] if camera else None
 
 
 def locate(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from cvgl.mapping.tiling import UNIT_SQUARE
+from cvgl.geometry.tiling import UNIT_SQUARE
 
 MAX_KEYPOINTS = 4000
 RATIO = 0.9

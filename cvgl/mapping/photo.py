@@ -9,8 +9,8 @@ import cv2
 import numpy as np
 from PIL import ExifTags
 
-from cvgl.files import StrPath
-from cvgl.images import open_image, read_rgb
+from cvgl.utils.files import StrPath
+from cvgl.utils.images import open_image, read_rgb
 
 WORKING_PX = 1000  # on the longer side
 FILM_DIAGONAL_MM = math.hypot(36, 24)

@@ -1,9 +1,10 @@
-"""Distances on the Earth, as DenseUAV's evaluator defines them. Coordinates are longitude first."""
+"""Distances on the Earth, as DenseUAV's evaluator defines them, or on a plane. Degrees are longitude first."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 EARTH_RADIUS_M = 6_378_137.0
-SDM_SCALE_PER_DEG = 5000
 
 
 def haversine_m(a_lonlat_deg: np.ndarray, b_lonlat_deg: np.ndarray) -> np.ndarray:
@@ -13,10 +14,14 @@ def haversine_m(a_lonlat_deg: np.ndarray, b_lonlat_deg: np.ndarray) -> np.ndarra
     return 2 * EARTH_RADIUS_M * np.arcsin(np.sqrt(np.minimum(chord, 1)))
 
 
-def sdm(query_lonlat_deg: np.ndarray, ranked_lonlat_deg: np.ndarray) -> np.ndarray:
-    """Each query's SDM@K as a fraction, from (Q, 2) positions and those of its (Q, K, 2) best results."""
-    # The official code rounds to float32 before it subtracts, and ignores cos(latitude).
-    offsets = ranked_lonlat_deg.astype(np.float32) - query_lonlat_deg.astype(np.float32)[:, None]
-    distance_deg = np.linalg.norm(offsets.astype(np.float64), axis=-1)
-    weights = np.arange(distance_deg.shape[1], 0, -1)
-    return np.exp(-SDM_SCALE_PER_DEG * distance_deg) @ weights / weights.sum()
+@dataclass(frozen=True)
+class Positions:
+    """Of a retrieval task's queries and gallery: (N, 2) degrees, or else metres."""
+
+    queries: np.ndarray
+    gallery: np.ndarray
+    in_degrees: bool = True
+
+    def distance_m(self, query: np.ndarray, gallery: np.ndarray) -> np.ndarray:
+        a, b = self.queries[query], self.gallery[gallery]
+        return haversine_m(a, b) if self.in_degrees else np.linalg.norm(a - b, axis=-1)

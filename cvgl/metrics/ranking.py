@@ -1,79 +1,64 @@
-"""Rank a gallery for every query, in bounded memory. Ties always go against the right answer."""
+"""From blocks of scores to ranks, in bounded memory. Ties always go against the right answer."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from cvgl.metrics.geo import haversine_m
-from cvgl.parallel import prefetched
+from cvgl.metrics.relevance import POSITIVE, SEMI_POSITIVE, Relevance, nth_of_run
+from cvgl.utils.parallel import prefetched
 
-JUNK = -1
-PRODUCT_SCORES = 2**25  # held at once; products of fewer than MIN_PRODUCT_ROWS queries are slow
-MIN_PRODUCT_ROWS = 192
 BLOCK_SCORES = 2**20  # ranked at once, by one thread
 
-
-@dataclass(frozen=True)
-class Side:
-    """The queries, or the gallery."""
-
-    features: np.ndarray
-    labels: np.ndarray
-    lonlat_deg: np.ndarray | None = None
+Distance = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""The metres between queries and gallery items, given by their indices."""
 
 
 @dataclass(frozen=True)
 class Ranking:
-    first_hit: np.ndarray  # 1-based rank of each query's best positive; inf if it has none
-    ap: np.ndarray  # trapezoid average precision
+    """Ranks count from 1."""
+
+    first_hit: np.ndarray  # of each query's best positive; inf if it has none
+    first_clear_hit: np.ndarray  # the same, with the query's semi-positives struck out
+    hit_query: np.ndarray  # the query of every positive
+    hit_rank: np.ndarray  # and its rank; a query's best come first
     top: np.ndarray  # (Q, k) gallery indices, best first
 
 
-def rank(queries: Side, gallery: Side, top_k: int = 0) -> Ranking:
-    """Rank by cosine similarity. Gallery items labelled JUNK are struck from the list."""
-    junk = np.flatnonzero(gallery.labels == JUNK)
-    top_k = min(top_k, len(gallery.labels) - len(junk))
-    by_label = np.argsort(gallery.labels, kind="stable")
-    starts = np.searchsorted(gallery.labels[by_label], queries.labels, "left")
-    counts = np.searchsorted(gallery.labels[by_label], queries.labels, "right") - starts
-    counts[queries.labels == JUNK] = 0
-    # A query's own length cannot change its ranking, and scaling scores spares a copy of the gallery.
-    lengths = np.sqrt(np.einsum("ij,ij->i", gallery.features, gallery.features))
-    unit = np.allclose(lengths, 1, atol=1e-5)
+def rank(blocks: Iterable[np.ndarray], relevance: Relevance, top_k: int, distance_m: Distance | None = None) -> Ranking:
+    """`blocks` are consecutive rows of the (Q, G) scores. They are overwritten."""
 
-    def rank_block(product: np.ndarray, first_query: int, offset: int) -> tuple[np.ndarray, ...]:
-        scores = product[offset : offset + block_rows]
-        rows = np.arange(len(scores)) + first_query + offset
-        if not unit:
-            scores /= lengths
-        scores[:, junk] = -np.inf
-        top = _top(scores, rows, queries, gallery, top_k)
-        slots = np.arange(max(counts[rows].max(), 1))
-        positives = by_label[np.minimum(starts[rows, None] + slots, len(by_label) - 1)]
-        return *_first_hit_and_ap(scores, positives, slots < counts[rows, None]), top
+    def rank_rows(block: np.ndarray, first_query: int, rows: range) -> tuple[np.ndarray, ...]:
+        scores, start = block[rows.start : rows.stop], first_query + rows.start
+        pairs = relevance.of_queries(start, start + len(scores))
+        positives, semis = pairs.of_grade(POSITIVE), pairs.of_grade(SEMI_POSITIVE)
+        top = _top(scores, positives, min(top_k, scores.shape[1]), start, distance_m)
+        semi_scores = scores[semis.query, semis.gallery]
+        best_scores, hit_rank = _rank_positives(scores, positives)
+        first_hit = np.full(len(scores), np.inf)
+        np.minimum.at(first_hit, positives.query, hit_rank)
+        semis_ahead = np.bincount(semis.query, semi_scores >= best_scores[semis.query], len(scores))
+        return first_hit, first_hit - semis_ahead, start + positives.query, hit_rank, top
 
-    block_rows = max(BLOCK_SCORES // len(gallery.labels), 1)
-    product_rows = min(max(PRODUCT_SCORES // len(gallery.labels), MIN_PRODUCT_ROWS), len(queries.labels))
-    buffer = np.empty((product_rows, len(gallery.labels)), np.float32)
-    blocks: list[tuple[np.ndarray, ...]] = []
-    for start in range(0, len(queries.labels), product_rows):
-        features = queries.features[start : start + product_rows]
-        product = np.matmul(features, gallery.features.T, out=buffer[: len(features)])
-        blocks += prefetched(partial(rank_block, product, start), range(0, len(product), block_rows))
-    return Ranking(*map(np.concatenate, zip(*blocks, strict=True)))
+    parts: list[tuple[np.ndarray, ...]] = []
+    first_query = 0
+    for block in blocks:
+        step = max(BLOCK_SCORES // block.shape[1], 1)
+        spans = [range(start, start + step) for start in range(0, len(block), step)]
+        parts += prefetched(partial(rank_rows, block, first_query), spans)
+        first_query += len(block)
+    return Ranking(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _first_hit_and_ap(scores: np.ndarray, positives: np.ndarray, real: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`positives` holds gallery columns, padded where `real` is false. Overwrites `scores`."""
-    rows = np.arange(len(scores))[:, None]
-    best_first = -np.sort(-np.where(real, scores[rows, positives], -np.inf), axis=1)
-    scores[np.nonzero(real)[0], positives[real]] = -np.inf
-    nth = np.arange(1, real.shape[1] + 1)
-    ranks = nth + _count_at_least(scores, best_first)
-    precision_before = np.where(ranks == 1, 1, (nth - 1) / np.maximum(ranks - 1, 1))
-    areas = (nth / ranks + precision_before) / 2 * real
-    return np.where(real[:, 0], ranks[:, 0], np.inf), areas.sum(1) / np.maximum(real.sum(1), 1)
+def _rank_positives(scores: np.ndarray, positives: Relevance) -> tuple[np.ndarray, np.ndarray]:
+    """Each query's best positive score, and the ranks of all positives."""
+    rows, nth = positives.query, nth_of_run(positives.query)
+    table = np.full((len(scores), nth.max(initial=0) + 1), -np.inf, scores.dtype)
+    table[rows, nth] = scores[rows, positives.gallery]
+    best_first = -np.sort(-table, axis=1)
+    scores[rows, positives.gallery] = -np.inf
+    return best_first[:, 0], nth + 1 + _count_at_least(scores, best_first)[rows, nth]
 
 
 def _count_at_least(scores: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
@@ -83,14 +68,16 @@ def _count_at_least(scores: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
     return scores.shape[1] - np.stack([row.searchsorted(t) for row, t in zip(scores, thresholds, strict=True)])
 
 
-def _top(scores: np.ndarray, rows: np.ndarray, queries: Side, gallery: Side, k: int) -> np.ndarray:
+def _top(scores: np.ndarray, positives: Relevance, k: int, first_query: int, distance_m: Distance | None) -> np.ndarray:
     """Among equal scores wrong answers come first, and of those the farthest."""
     if k == 0:
         return np.empty((len(scores), 0), np.int64)
+    width = scores.shape[1]
     kth = np.partition(scores, -k, axis=1)[:, -k, None]
-    row, column = np.divmod(np.flatnonzero(scores >= kth), scores.shape[1])
-    keys = [queries.labels[rows[row]] == gallery.labels[column], -scores[row, column], row]
-    if queries.lonlat_deg is not None and gallery.lonlat_deg is not None:
-        keys.insert(0, -haversine_m(queries.lonlat_deg[rows[row]], gallery.lonlat_deg[column]))
+    cells = np.flatnonzero(scores >= kth)
+    row, column = np.divmod(cells, width)
+    keys = [np.isin(cells, positives.query * width + positives.gallery), -scores[row, column], row]
+    if distance_m:
+        keys.insert(0, -distance_m(first_query + row, column))
     row_starts = np.searchsorted(row, np.arange(len(scores)))
     return column[np.lexsort(keys)][row_starts[:, None] + np.arange(k)]

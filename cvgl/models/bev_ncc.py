@@ -6,28 +6,25 @@ import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 
-from cvgl.hardware import Precision
-from cvgl.images import resize
+from cvgl.geometry import Frame, Map
 from cvgl.models.parts.search import Evidence, can_reach_map, correlate
 from cvgl.models.parts.terrain import back_project, unit_grid
 from cvgl.models.pose import PoseMethod, PoseRecipe
-from cvgl.rover import Frame, Map
+from cvgl.utils.images import resize
+from cvgl.utils.options import Inference
 
 MIN_OVERLAP = 0.25  # of the ground in view; a sliver can correlate well by chance
 
 
 class BevNccRecipe(PoseRecipe):
-    image_size: int = Field(256, ge=16, le=4096)
-    max_range: PositiveFloat = 0.2  # as a share of the map's side
-    sharpness: PositiveFloat = 40  # logits per unit of correlation
+    image_size: Inference[int] = Field(256, ge=16, le=4096)
+    max_range: Inference[PositiveFloat] = 0.2  # as a share of the map's side
+    sharpness: Inference[PositiveFloat] = 40  # logits per unit of correlation
 
 
 class BevNcc(PoseMethod):
+    fixed_precision = "fp32"  # it has no network
     recipe: BevNccRecipe
-
-    @property
-    def active_precision(self) -> Precision:
-        return "fp32"  # it has no network
 
     def encode_map(self, map: Map) -> Tensor:
         grey = self._grey(map.image)

@@ -6,12 +6,12 @@ import torch.nn.functional as F
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
-from cvgl.models.base import shipped_presets
 from cvgl.models.classifier import ClassifierRecipe
 from cvgl.models.mccg import MCCG
 from cvgl.models.parts.backbone import Features
 from cvgl.models.parts.heads import Projector
 from cvgl.models.parts.losses import learned_logit_scale, symmetric_info_nce
+from cvgl.models.presets import shipped_presets
 
 RELEASED_UNUSED = re.compile(r"logit_scale_blocks$|w_blocks[123]$|model_1\.(convnext\.head|proj_obj)\.")
 RELEASED_NAMES = {

@@ -3,14 +3,15 @@
 from pydantic import PositiveInt
 from torch import Tensor
 
-from cvgl.errors import UsageError
-from cvgl.models.base import shipped_presets
 from cvgl.models.classifier import ClassifierMethod, ClassifierRecipe
 from cvgl.models.parts.backbone import Features
+from cvgl.models.presets import shipped_presets
+from cvgl.utils.errors import UsageError
+from cvgl.utils.options import Network
 
 
 class FSRARecipe(ClassifierRecipe):
-    regions: PositiveInt = 3
+    regions: Network[PositiveInt] = 3
 
 
 class FSRA(ClassifierMethod):

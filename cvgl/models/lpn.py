@@ -4,14 +4,15 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from cvgl.errors import UsageError
-from cvgl.models.base import shipped_presets
 from cvgl.models.classifier import ClassifierMethod, ClassifierRecipe
 from cvgl.models.parts.backbone import Features
+from cvgl.models.presets import shipped_presets
+from cvgl.utils.errors import UsageError
+from cvgl.utils.options import Network
 
 
 class LPNRecipe(ClassifierRecipe):
-    rings: PositiveInt = 4
+    rings: Network[PositiveInt] = 4
 
 
 class LPN(ClassifierMethod):
@@ -29,10 +30,13 @@ class LPN(ClassifierMethod):
         self.add_heads([self.backbone.channels] * self.recipe.rings)
 
     def branches(self, features: Features) -> list[Tensor]:
-        side, rings = features.map.shape[-1], self.recipe.rings
-        if side < 2 * rings:
-            raise UsageError(f"A {side} x {side} feature map cannot hold {rings} rings. Raise image_size.")
-        from_centre = (torch.arange(side, device=self.device) + 0.5 - side / 2).abs()
-        ring = (torch.maximum(from_centre[:, None], from_centre) * 2 * rings / side).long()
+        (height, width), rings = features.map.shape[2:], self.recipe.rings
+        if min(height, width) < 2 * rings:
+            raise UsageError(f"A {height} x {width} feature map cannot hold {rings} rings. Raise image_size.")
+        rows, columns = (
+            ((torch.arange(side, device=self.device) + 0.5 - side / 2).abs() * 2 * rings / side).long()
+            for side in (height, width)
+        )
+        ring = torch.maximum(rows[:, None], columns)
         # As in the reference, a ring's sum is divided by the area of the square that encloses it.
         return [(features.map * (ring == n)).sum((2, 3)) / (ring <= n).sum() for n in range(rings)]

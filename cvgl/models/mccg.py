@@ -2,10 +2,10 @@
 
 from torch import Tensor
 
-from cvgl.models.base import shipped_presets
 from cvgl.models.classifier import ClassifierMethod
 from cvgl.models.parts.backbone import Features
 from cvgl.models.parts.heads import AxisGates
+from cvgl.models.presets import shipped_presets
 
 
 class MCCG(ClassifierMethod):

@@ -7,11 +7,11 @@ import torch.nn.functional as F
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
-from cvgl.models.base import shipped_presets
 from cvgl.models.classifier import ClassifierMethod, ClassifierRecipe
 from cvgl.models.parts.backbone import Features
 from cvgl.models.parts.heads import z_pool
-from cvgl.options import Several
+from cvgl.models.presets import shipped_presets
+from cvgl.utils.options import Network, Several
 
 Pooling = Literal["zpool", "aap", "ap", "mp"]
 
@@ -25,11 +25,11 @@ SOBEL_KERNELS = (
 
 
 class MFAFRecipe(ClassifierRecipe):
-    branches: Several[Literal["original", "low", "high"]] = Field(["original", "low", "high"], min_length=1)
-    fsa: bool = True
-    fsa_pooling: Pooling = "zpool"
-    edge_gate: Literal["channel", "pixel"] = "channel"
-    reduction: PositiveInt = 16
+    branches: Network[Several[Literal["original", "low", "high"]]] = Field(["original", "low", "high"], min_length=1)
+    fsa: Network[bool] = True
+    fsa_pooling: Network[Pooling] = "zpool"
+    edge_gate: Network[Literal["channel", "pixel"]] = "channel"
+    reduction: Network[PositiveInt] = 16
 
 
 def gate(inputs: int, channels: int, reduction: int) -> nn.Module:

@@ -1,35 +1,32 @@
-"""Retrieval methods that train on (satellite, drone) pairs."""
+"""Retrieval methods that train on pairs of a satellite tile and another view of its place."""
 
-from functools import lru_cache, partial
-from typing import Literal
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
 import torch
-from pydantic import PositiveInt, field_validator
+from pydantic import field_validator
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 
-from cvgl.console import warn
-from cvgl.errors import UsageError, listing
-from cvgl.hardware import rank, world_size
-from cvgl.images import load_square
-from cvgl.models.base import as_float
+from cvgl.inference.batches import as_float, run_batches
+from cvgl.inference.decoded import DecodedImages
 from cvgl.models.parts.augment import Augmentation, augment_pair
 from cvgl.models.parts.backbone import Features
 from cvgl.models.parts.heads import ClassHead
-from cvgl.models.parts.samplers import sample_pairs
+from cvgl.models.parts.samplers import require_places, sample_pairs
 from cvgl.models.retrieval import RetrievalMethod, RetrievalRecipe
-from cvgl.models.trainable import Trainable, TrainingRecipe
-
-DECODED_BYTES = 2**30  # of training images kept in memory
+from cvgl.models.schedule import TrainingRecipe
+from cvgl.models.trainable import Trainable
+from cvgl.utils.console import warn
+from cvgl.utils.distributed import from_all, gathered, my_rows, my_share, whole
+from cvgl.utils.errors import UsageError, listing
 
 
 class PairedRecipe(TrainingRecipe, RetrievalRecipe):
     sampler: Literal["pairs", "places"] = "pairs"  # an epoch visits every drone view, or every place
     augmentation: Augmentation = "flight"
-    grad_checkpointing: bool = False
-    micro_batch: PositiveInt | None = None  # images per backbone pass; the loss still sees the whole batch
 
     @field_validator("batch_size")
     @classmethod
@@ -40,35 +37,42 @@ class PairedRecipe(TrainingRecipe, RetrievalRecipe):
 
 
 class PairedMethod(Trainable, RetrievalMethod):
-    """Subclasses give `pair_losses`."""
+    """Subclasses give `pair_losses`. `drone` stands for whichever view is not the satellite's."""
 
+    views_apart: ClassVar[bool] = False  # in training, so that BatchNorm never sees them mixed
     recipe: PairedRecipe
 
     def pair_losses(self, satellite: Features, drone: Features, places: Tensor) -> dict[str, Tensor]:
         """Losses on the whole batch, gathered from all devices. Row i of each argument is one place."""
         raise NotImplementedError
 
-    def attach(self, table: pd.DataFrame, seed: int = 0) -> None:
-        super().attach(table, seed)
-        self.paths = self.table.path.tolist()
-        self.is_drone = (self.table.view != "satellite").to_numpy()
-        self.places = self.label_places()
-        for head in self.modules():
-            if isinstance(head, ClassHead):
-                head.set_classes(int(self.places.max()) + 1)
-        if self.recipe.grad_checkpointing:
-            self.backbone.net.set_grad_checkpointing()
-        size_px = self.recipe.image_size
-        load = partial(load_square, size_px=size_px, resampling=self.recipe.resampling)
-        self._load = lru_cache(DECODED_BYTES // (3 * size_px**2))(load)
-
-    def label_places(self) -> np.ndarray:
-        """The class of every training row."""
-        if blank := int((self.table.place == "").sum()):
+    @classmethod
+    def check_samples(cls, recipe: Any, table: pd.DataFrame) -> None:
+        tiles = table[table.view == "satellite"]
+        if cls.supervision == "unsupervised":
+            require_places(len(tiles), recipe.batch_size)
+            return
+        if blank := int((table.place == "").sum()):
             raise UsageError(
                 f"{blank:,} training rows have no place, which a supervised method needs. "
                 "Fill them in, or use an unsupervised method such as uniabg."
             )
+        require_places(len(set(tiles.place) & set(table.place[table.view != "satellite"])), recipe.batch_size)
+
+    def attach(self, table: pd.DataFrame, seed: int = 0) -> None:
+        self.check_samples(self.recipe, table)
+        super().attach(table, seed)
+        self.paths, self.views = self.table.path.tolist(), self.table.view.tolist()
+        self.is_drone = (self.table.view != "satellite").to_numpy()
+        self.query_view: str = self.table.view[self.is_drone].mode().get(0, "drone")
+        self.places = self.label_places()
+        for head in self.modules():
+            if isinstance(head, ClassHead):
+                head.set_classes(int(self.places.max()) + 1)
+        self._load = DecodedImages(self.recipe.resampling)
+
+    def label_places(self) -> np.ndarray:
+        """The class of every training row."""
         if lonely := set(self.table.place[self.is_drone]) - set(self.table.place[~self.is_drone]):
             warn(f"These training places have no satellite image, so their views go unused: {listing(sorted(lonely))}")
         return pd.factorize(self.table.place, sort=True)[0]
@@ -77,35 +81,54 @@ class PairedMethod(Trainable, RetrievalMethod):
         return sample_pairs(self.places, self.is_drone, self.recipe.batch_size, rng, self.recipe.sampler == "places")
 
     def load_batch(self, rows: Tensor) -> dict[str, Tensor]:
-        images = np.array([[self._load(self.paths[row]) for row in view] for view in rows.tolist()])
-        return {"images": torch.from_numpy(images), "places": torch.from_numpy(self.places[rows.numpy()])}
+        return {
+            "satellite": self.load_images(rows[0].tolist(), "satellite"),
+            "drone": self.load_images(rows[1].tolist(), self.views[rows[1, 0]]),
+            "places": torch.from_numpy(self.places[rows.numpy()].T),
+        }
+
+    def load_images(self, rows: Sequence[int], view: str) -> Tensor:
+        size_px = self.recipe.training_size(view)
+        return torch.from_numpy(np.stack([self._load(self.paths[row], size_px) for row in rows]))
 
     def losses(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        satellite, drone = self.extract_views(augment_pair(self.recipe.augmentation, *as_float(batch["images"])))
-        return self.pair_losses(satellite, drone, gathered(batch["places"])[0])
+        batch = whole(batch)
+        images = augment_pair(self.recipe.augmentation, as_float(batch["satellite"]), as_float(batch["drone"]))
+        satellite, drone = self.extract_views(images, ["satellite", self.query_view])
+        return self.pair_losses(satellite, drone, batch["places"][:, 0])
 
-    def extract_views(self, views: list[Tensor]) -> list[Features]:
-        """Each view's features, for the batches of all devices."""
-        images = torch.cat(views)
-        if self.recipe.micro_batch:
-            parts = [
-                checkpoint(self.extract, part, use_reentrant=False) for part in images.split(self.recipe.micro_batch)
-            ]
-            features = Features(*map(torch.cat, zip(*parts, strict=True)))
-        else:
-            features = self.extract(images)
-        maps, pooled = (gathered(tensor.unflatten(0, (len(views), -1))) for tensor in features)
-        return [Features(*view) for view in zip(maps, pooled, strict=True)]
+    def extract_views(self, images: Sequence[Tensor], views: Sequence[str]) -> list[Features]:
+        """The features of a whole batch in each view. Devices share the work, and do it in parts if they must."""
 
+        def tensors(view: str, some: Tensor) -> tuple[Tensor, ...]:
+            features = self.features(some, view)
+            return features.map, features.pooled
 
-def gathered(local: Tensor) -> Tensor:
-    """Join every device's (views, batch, ...) along the batch."""
-    if world_size() == 1:
-        return local
-    fixed = local.detach().contiguous()
-    parts = [torch.empty_like(fixed) for _ in range(world_size())]
-    torch.distributed.all_gather(parts, fixed)
-    if local.requires_grad:
-        # Each device differentiates its own part of one shared loss. DDP then averages where a sum is due.
-        parts[rank()] = fixed + world_size() * (local - fixed)
-    return torch.cat(parts, dim=1)
+        alike = type(self).extract is RetrievalMethod.extract and len({each.shape for each in images}) == 1
+        if alike and not self.views_apart:  # one pass is faster than several small ones
+            together = torch.cat(list(images))
+            (outputs,) = self.splitter([(partial(tensors, views[0]), [together[my_rows(len(together))]])])
+            per_view = zip(*(gathered(tensor).chunk(len(views)) for tensor in outputs), strict=True)
+            return [Features(map, pooled, view) for (map, pooled), view in zip(per_view, views, strict=True)]
+        passes = [
+            (partial(tensors, view), [each[my_rows(len(each))]]) for each, view in zip(images, views, strict=True)
+        ]
+        return [
+            Features(gathered(map), gathered(pooled), view)
+            for (map, pooled), view in zip(self.splitter(passes), views, strict=True)
+        ]
+
+    def embed_rows(self, rows: Sequence[int] | np.ndarray) -> Tensor:
+        """The current model's unit vectors of some training rows of one view, as for mining hard negatives."""
+        view = self.views[rows[0]]
+        return self.compute_rows(rows, partial(self.embed_batch, view=view), "Embedding", self._load)
+
+    def compute_rows(
+        self, rows: Sequence[int] | np.ndarray, compute: Callable[[Tensor], Tensor], label: str | None, load: Any
+    ) -> Tensor:
+        """`compute` of those rows' images, in evaluation mode. Devices share the work, and all get the result."""
+        size_px, paths = self.recipe.training_size(self.views[rows[0]]), my_share([self.paths[row] for row in rows])
+        with self.evaluating():
+            mine = list(run_batches(compute, paths, lambda path: load(path, size_px), size_px, self.device, label))
+        values = np.concatenate([batch for batches in from_all(mine) for batch in batches])
+        return torch.from_numpy(values).to(self.device)

@@ -8,25 +8,24 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from cvgl.errors import UsageError, not_finite
+from cvgl.geometry import Fix, Frame, Map
 from cvgl.models.base import Method
 from cvgl.models.parts.search import Evidence, best_offset
-from cvgl.options import Options
-from cvgl.rover import Fix, Frame, Map
+from cvgl.utils.errors import UsageError, not_finite
+from cvgl.utils.options import Inference, Options
 
 MAX_GRID = 2048
 NO_TERRAIN = "cannot place this frame: no usable terrain overlaps the map"
 
 
 class PoseRecipe(Options):
-    grid_size: int = Field(256, ge=8, le=MAX_GRID)  # candidate positions along each side of the search area
-    refine: bool = False  # below the grid's step
+    grid_size: Inference[int] = Field(256, ge=8, le=MAX_GRID)  # candidate positions along each side of the search area
+    refine: Inference[bool] = False  # below the grid's step
 
 
 class PoseMethod(Method):
     """Subclasses give `encode_map` and `weigh`."""
 
-    kind = "pose"
     needs = frozenset({"depth", "attitude", "map"})
     recipe: PoseRecipe
     _encoded: tuple[Map, object, Any] | None = None

@@ -1,37 +1,48 @@
 """Retrieval methods: an image becomes a unit vector."""
 
+import inspect
 import os
-from collections.abc import Iterable
-from typing import Literal
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
+from pydantic import Field
 from torch import Tensor
 
-from cvgl.embedding import embed_images
-from cvgl.images import ImageSource, Resampling
+from cvgl.inference.embedding import embed_images
 from cvgl.models.base import Method
 from cvgl.models.parts.backbone import Backbone, BackboneRecipe, Features
+from cvgl.utils.images import ImageSource, Resampling, Size
+from cvgl.utils.options import Inference, Network
+
+Side = Annotated[int, Field(ge=16, le=4096)]
 
 
 class RetrievalRecipe(BackboneRecipe):
-    resampling: Resampling = "bicubic"
-    test_mirror: bool = False  # add the embedding of the left-right mirror image
-    test_rotations: Literal[1, 2, 4] = 1  # add the embeddings of this many evenly spaced turns
+    resampling: Network[Resampling] = "bicubic"
+    view_sizes: Network[dict[str, tuple[Side, Side]]] = Field(default_factory=dict)  # height, width; else image_size
+    test_size: Inference[Side | None] = None  # in place of image_size; other views are scaled alike
+    test_mirror: Inference[bool] = False  # add the embedding of the left-right mirror image
+    test_rotations: Inference[Literal[1, 2, 4]] = 1  # add the embeddings of this many evenly spaced turns
+
+    def training_size(self, view: str) -> Size:
+        return self.view_sizes.get(view, (self.image_size, self.image_size))
 
 
 class RetrievalMethod(Method):
-    kind = "retrieval"
+    """It is an `Embedder`. Subclasses give `describe`, or `extract` too for a network of their own."""
+
     recipe: RetrievalRecipe
 
     def build(self) -> None:
-        self.backbone = Backbone(self.recipe)
+        self.backbone = Backbone(self.recipe, any_size=bool(self.recipe.view_sizes or self.recipe.test_size))
 
-    def extract(self, images: Tensor) -> Features:
+    def extract(self, images: Tensor, view: str = "drone") -> Features:
         with self.autocast():
-            return self.backbone(images.contiguous(memory_format=torch.channels_last))
+            return self.backbone(images.contiguous(memory_format=torch.channels_last))._replace(view=view)
 
     def describe(self, features: Features) -> Tensor:
         """(B, parts, D) embeddings. Each part weighs the same in the final vector."""
@@ -41,18 +52,39 @@ class RetrievalMethod(Method):
         """Named (B, C, H, W) maps for a report's heat maps."""
         return {"backbone": features.map}
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor, view: str = "drone") -> Tensor:
         """(B, 3, H, W) images in [0, 1] to (B, D) unit vectors."""
-        views = [images.rot90(turns, (2, 3)) for turns in range(0, 4, 4 // self.recipe.test_rotations)]
+        turns = self.recipe.test_rotations if images.shape[2] == images.shape[3] else 1  # a panorama has an up
+        copies = [images.rot90(quarters, (2, 3)) if quarters else images for quarters in range(0, 4, 4 // turns)]
         if self.recipe.test_mirror:
-            views += [view.flip(3) for view in views]
-        parts = torch.stack([self.describe(self.extract(view)) for view in views]).sum(0)
-        return F.normalize(F.normalize(parts, dim=2).flatten(1))
+            copies += [copy.flip(3) for copy in copies]
+        parts = torch.stack([self.describe(self.features(copy, view)) for copy in copies]).sum(0)
+        return F.normalize(F.normalize(parts.reshape(images.shape[0], -1, parts.shape[-1]), dim=2).flatten(1))
 
-    def embed(self, images: ImageSource | Iterable[ImageSource]) -> np.ndarray:
+    def features(self, images: Tensor, view: str) -> Features:
+        return _with_view(self.extract, images, view)._replace(view=view)
+
+    def embed(self, images: ImageSource | Iterable[ImageSource], view: str = "drone") -> np.ndarray:
         """(N, D) unit vectors of files, PIL images or RGB arrays, preprocessing included."""
-        if isinstance(images, str | os.PathLike | Image.Image) or (
-            isinstance(images, np.ndarray) and images.ndim in (2, 3)
-        ):
-            return embed_images(self, [images])
-        return embed_images(self, list(images))
+        one_array = isinstance(images, np.ndarray) and images.ndim in (2, 3)
+        if one_array or isinstance(images, str | os.PathLike | Image.Image):
+            return embed_images(self, [images], view)  # type: ignore[list-item]
+        return embed_images(self, list(images), view)
+
+    @property
+    def resampling(self) -> Resampling:
+        return self.recipe.resampling
+
+    def input_size(self, view: str) -> Size:
+        height, width = self.recipe.training_size(view)
+        scale = (self.recipe.test_size or self.recipe.image_size) / self.recipe.image_size
+        return round(height * scale), round(width * scale)
+
+    def embed_batch(self, images: Tensor, view: str) -> Tensor:
+        with self.evaluating():
+            return _with_view(self.forward, images, view)
+
+
+def _with_view(function: Callable[..., Any], images: Tensor, view: str) -> Any:
+    """A subclass that treats all views alike need not take one."""
+    return function(images, view) if len(inspect.signature(function).parameters) > 1 else function(images)

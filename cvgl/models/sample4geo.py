@@ -4,10 +4,10 @@ import re
 
 from torch import Tensor
 
-from cvgl.models.base import shipped_presets
 from cvgl.models.paired import PairedMethod
 from cvgl.models.parts.backbone import Features
 from cvgl.models.parts.losses import learned_logit_scale, symmetric_info_nce
+from cvgl.models.presets import shipped_presets
 
 
 class Sample4Geo(PairedMethod):

@@ -1,6 +1,6 @@
 """Any timm backbone as it comes, with no training."""
 
-from cvgl.models.base import shipped_presets
+from cvgl.models.presets import shipped_presets
 from cvgl.models.retrieval import RetrievalMethod
 
 

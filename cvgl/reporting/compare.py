@@ -5,21 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from cvgl.errors import UsageError, unknown
 from cvgl.evaluation.predictions import Predictions
+from cvgl.experiments.records import read_record, run_folder
 from cvgl.metrics.intervals import intervals
-from cvgl.records import read_record, run_folder
-from cvgl.reporting.leaderboard import headlines
+from cvgl.metrics.names import headlines
+from cvgl.reporting.rows import Scored, measured_row
 from cvgl.reporting.terminal import print_table
+from cvgl.utils.errors import UsageError, unknown
 
-ROVER_SUCCESS = "acc@3px"
+SUCCESSES = ("R@1", "acc@3px", "MA@50m")  # the first that a task has says which queries are right
 SHOWN_QUERIES = 10
 
 
 def compare_runs(run_a: Path, run_b: Path, metric: str | None = None) -> list[dict[str, Any]]:
     """One entry for each set of conditions that both runs were scored under. Differences are B minus A."""
-    results_a, results_b = read_record(run_a).results, read_record(run_b).results
+    record_a, record_b = read_record(run_a), read_record(run_b)
+    results_a, results_b = record_a.results, record_b.results
     pairs = [(a, b) for a in results_a for b in results_b if a.conditions == b.conditions]
+    if run_folder(run_a).samefile(run_folder(run_b)):  # its own results against each other, as under re-ranking
+        pairs = [(a, b) for a, b in pairs if results_a.index(a) < results_b.index(b)] or pairs
     if not pairs:
         described = [
             "; ".join(f"{r.dataset} {r.label} ({r.remarks}, data {r.data_fingerprint[:6]})" for r in results)
@@ -28,18 +32,20 @@ def compare_runs(run_a: Path, run_b: Path, metric: str | None = None) -> list[di
         raise UsageError("The runs share no task under the same conditions.\nA: {}\nB: {}".format(*described))
     comparisons = []
     for result_a, result_b in pairs:
-        a = _by_content(Predictions.load(run_folder(run_a) / result_a.predictions))
-        b = _by_content(Predictions.load(run_folder(run_b) / result_b.predictions))
-        name = metric or headlines(result_a.metrics)[0]
+        a = _by_content(Predictions.load(run_folder(run_a) / result_a.predictions, result_a.predictions_sha256))
+        b = _by_content(Predictions.load(run_folder(run_b) / result_b.predictions, result_b.predictions_sha256))
+        name = metric or headlines(result_a.kind, result_a.metrics)[0]
         if name not in a["means"]:
             raise unknown("metric for a paired comparison", name, a["means"])
         difference = b["means"][name] - a["means"][name]
-        success = "R@1" if "R@1" in a["means"] else ROVER_SUCCESS
+        success = next(each for each in SUCCESSES if each in a["means"])
         right_a, right_b = a["means"][success] > 0, b["means"][success] > 0
         comparisons.append(
             {
                 "task": result_a.label,
                 "conditions": result_a.remarks,
+                "a_is": measured_row([Scored(record_a, result_a)]).name,
+                "b_is": measured_row([Scored(record_b, result_b)]).name,
                 "metric": name,
                 "a": result_a.metrics[name],
                 "b": result_b.metrics[name],
@@ -64,7 +70,8 @@ def print_comparisons(comparisons: list[dict[str, Any]]) -> None:
     for c in comparisons:
         interval = "{:+.2f} to {:+.2f}".format(*c["interval"]) if c["interval"] else "too few places"
         row = [c["metric"], f"{c['a']:.2f}", f"{c['b']:.2f}", f"{c['difference']:+.2f}", interval]
-        print_table(f"{c['task']} ({c['conditions']})", ["Metric", "A", "B", "B - A", "95 % interval"], [row])
+        title = f"{c['task']} ({c['conditions']})\nA: {c['a_is']}\nB: {c['b_is']}"
+        print_table(title, ["Metric", "A", "B", "B - A", "95 % interval"], [row])
         for run in "AB":
             paths = c[f"only_{run.lower()}_right"]
             more = " (--json lists them all)" * (len(paths) > SHOWN_QUERIES)

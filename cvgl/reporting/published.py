@@ -3,9 +3,10 @@
 import csv
 from collections import defaultdict
 
-from cvgl.files import CONFIGS
 from cvgl.registry import canonical
-from cvgl.reporting.leaderboard import Board, Row
+from cvgl.reporting.leaderboard import Board
+from cvgl.reporting.rows import Row
+from cvgl.utils.files import CONFIGS
 
 DOUBTS = ("TYPO", "SUSPECT", "CONFLICT")
 # Known from the methods' released evaluators, and for MFAF from its Table 1.
@@ -31,7 +32,13 @@ def published_boards() -> list[Board]:
             if cell["note"] and not cell["note"].startswith("PROTOCOL"):
                 row.notes.append(f"{metric}: {cell['note']}")
     boards = [
-        Board(dataset, task, f"{height}m" if height else None, list(by_source.values()))
+        Board(
+            dataset,
+            task,
+            f"{height}m" if height else None,
+            "rover" if task == "rover" else "retrieval",
+            list(by_source.values()),
+        )
         for (dataset, task, height), by_source in sorted(rows.items())
     ]
     for row in (row for board in boards if board.task == "d2s" and board.dataset != "denseuav" for row in board.rows):

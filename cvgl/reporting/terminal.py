@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterable, Sequence
 
 from rich import box
+from rich import table as rich_table
 from rich.console import Console
-from rich.table import Column, Table
 from rich.text import Text
 
-from cvgl.records import Result
-from cvgl.reporting.formats import columns
-from cvgl.reporting.leaderboard import Board, headlines
+from cvgl.experiments.records import Result
+from cvgl.metrics.names import headlines
+from cvgl.reporting.tables import Column, Table
 
 NUMBER = re.compile(r"[-+]?\d[\d.,]*( \S+ [-+]?[\d.]+)?\??|")
 DROPPED_WHEN_NARROW = (
@@ -23,9 +23,9 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str |
     """Cells are text, never markup. Numbers are never cut or wrapped."""
     cells = [[Text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
     numeric = [all(NUMBER.fullmatch(row[n].plain) for row in cells) for n in range(len(header))]
-    table = Table(
+    table = rich_table.Table(
         *(
-            Column(Text(name), justify="right" if number else "left", no_wrap=number, overflow="fold")
+            rich_table.Column(Text(name), justify="right" if number else "left", no_wrap=number, overflow="fold")
             for name, number in zip(header, numeric, strict=True)
         ),
         box=box.SIMPLE_HEAD,
@@ -39,22 +39,27 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str |
     console.print(table, "")
 
 
-def print_boards(boards: Iterable[Board]) -> None:
-    for board in boards:
-        table = columns(board)
+def print_tables(tables: Iterable[Table]) -> None:
+    for table in tables:
+        columns = table.columns
         for name in DROPPED_WHEN_NARROW:
-            width = sum(max(len(name), *(len(cell.text) for cell in cells)) + 3 for name, cells in table.items())
-            if width > _console().width:
-                table.pop(name, None)
-        rows = zip(*table.values(), strict=True)
-        print_table(board.title, list(table), [[Text(c.text, "bold" if c.best else "") for c in row] for row in rows])
+            widths = [max(len(column.heading), *(len(cell.text) for cell in column.cells)) + 3 for column in columns]
+            if sum(widths) > _console().width:
+                columns = [column for column in columns if column.heading != name or _tells_rows_apart(column)]
+        cells = [[Text(cell.text, "bold" if cell.best else "") for cell in column.cells] for column in columns]
+        print_table(table.title, [column.heading for column in columns], zip(*cells, strict=True))
+
+
+def _tells_rows_apart(column: Column) -> bool:
+    return column.name in ("Backbone", "Trained on") and len({cell.text for cell in column.cells} - {""}) > 1
 
 
 def print_results(results: Sequence[Result]) -> None:
     first = results[0]
-    metrics = headlines(name for result in results for name in result.metrics)
+    metrics = headlines(first.kind, (name for result in results for name in result.metrics))
     rows = [[r.label, *(f"{r.metrics[name]:.2f}" if name in r.metrics else "" for name in metrics)] for r in results]
-    print_table(f"{first.method} on {first.dataset} ({first.remarks})", ["Task", *metrics], rows)
+    method = f"{first.method} with {first.rerank}" if first.rerank else first.method
+    print_table(f"{method} on {first.dataset} ({first.remarks})", ["Task", *metrics], rows)
 
 
 def _console() -> Console:

@@ -38,6 +38,8 @@ def similarity(turn_rad: Tensor, scale: Tensor | float, shift: Tensor) -> Tensor
 
 
 def warp(images: Tensor, matrices: Tensor, padding: str = "zeros", mode: str = "bilinear") -> Tensor:
+    if (aspect := images.shape[3] / images.shape[2]) != 1:  # or a turn would also shear
+        matrices = matrices * matrices.new_tensor([[1, 1 / aspect, 1], [aspect, 1, 1]])
     grid = F.affine_grid(matrices, list(images.shape), align_corners=False)
     return F.grid_sample(images, grid, mode, padding, align_corners=False)
 
@@ -52,16 +54,19 @@ def black_holes(images: Tensor, counts: tuple[int, int], sides: tuple[float, flo
     most = counts[1]
     side = uniform(images, *sides, most, 2, 1)
     start = uniform(images, 0, 1, most, 2, 1) * (1 - side)
-    axis = torch.linspace(0, 1, images.shape[-1], device=images.device)
     used = torch.arange(most, device=images.device) < uniform(images, counts[0], most + 1, 1).floor()
-    rows, columns = (((axis >= start) & (axis < start + side)) * used[..., None, None]).float().unbind(2)
-    return images * (rows.mT @ columns == 0)[:, None]
+
+    def covered(dim: int) -> Tensor:
+        axis = torch.linspace(0, 1, images.shape[2 + dim], device=images.device)
+        return ((axis >= start[:, :, dim]) & (axis < (start + side)[:, :, dim]) & used[..., None]).float()
+
+    return images * (covered(0).mT @ covered(1) == 0)[:, None]
 
 
 def _grid_dropout(images: Tensor) -> Tensor:
     cell = max(images.shape[-1] // 10, 2)
-    hole = torch.arange(images.shape[-1], device=images.device) % cell < 0.4 * cell
-    return images * ~(hole[:, None] & hole)
+    rows, columns = (torch.arange(side, device=images.device) % cell < 0.4 * cell for side in images.shape[2:])
+    return images * ~(rows[:, None] & columns)
 
 
 def _sharpen(images: Tensor) -> Tensor:
@@ -76,18 +81,19 @@ def _sample4geo(images: Tensor, satellite: bool, jitter: tuple[float, ...], dron
     images = sometimes(images, 0.5, colour)
     images = sometimes(images, 0.3, K.RandomGaussianBlur(7, (0.2, 1.0), p=1), _sharpen)
     images = sometimes(images, 0.3, _grid_dropout, partial(black_holes, counts=(10, 25), sides=(0.1, 0.2)))
-    quarter_turns = (partial(torch.rot90, k=k, dims=(2, 3)) for k in (1, 2, 3))
-    return sometimes(images, 0.75, *quarter_turns) if satellite else images
+    if not satellite or images.shape[2] != images.shape[3]:
+        return images
+    return sometimes(images, 0.75, *(partial(torch.rot90, k=k, dims=(2, 3)) for k in (1, 2, 3)))
 
 
 def _pad_and_crop(images: Tensor, satellite: bool, pad_px: int, erase: bool = False) -> Tensor:
-    size = images.shape[-1]
+    height, width = images.shape[2:]
     padded = F.pad(images, [pad_px] * 4, mode="replicate")
     if satellite:
         turn = uniform(images, -math.pi / 2, math.pi / 2)
         padded = warp(padded, similarity(turn, 1, uniform(images, 0, 0, 2)), mode="nearest")
     corners = torch.randint(2 * pad_px + 1, (len(images), 2)).tolist()
-    crops = [image[:, y : y + size, x : x + size] for image, (y, x) in zip(padded, corners, strict=True)]
+    crops = [image[:, y : y + height, x : x + width] for image, (y, x) in zip(padded, corners, strict=True)]
     images = mirror(torch.stack(crops))
     if erase and not satellite:  # the references write zeros after normalising, which is the mean colour
         mean = images.new_tensor(IMAGENET_MEAN)[:, None, None]

@@ -7,7 +7,7 @@ from collections import deque
 
 import numpy as np
 
-from cvgl.errors import UsageError
+from cvgl.utils.errors import UsageError
 
 MAX_REFUSALS = 512
 
@@ -20,16 +20,20 @@ def sample_pairs(
     tiles = tiles[np.argsort(places[tiles], kind="stable")]
     drones = rng.permutation(np.flatnonzero(is_drone & np.isin(places, places[tiles])))
     _, first_of_place = np.unique(places[drones], return_index=True)
-    if len(first_of_place) < batch_size:
-        raise UsageError(
-            f"batch_size={batch_size} needs that many training places with both a drone and a satellite image, "
-            f"but there are {len(first_of_place)}. Lower it with --set batch_size=N."
-        )
+    require_places(len(first_of_place), batch_size)
     if once_per_place:
         drones = drones[rng.permutation(first_of_place)]
     start, stop = (np.searchsorted(places[tiles], places[drones], side) for side in ("left", "right"))
     pairs = np.stack([tiles[rng.integers(start, stop)], drones])
     return pairs[:, _fill_batches(places[drones].tolist(), batch_size)].transpose(1, 0, 2).copy()
+
+
+def require_places(places: int, batch_size: int) -> None:
+    if places < batch_size:
+        raise UsageError(
+            f"batch_size={batch_size} needs that many training places with both a drone and a satellite image, "
+            f"but there are {places}. Lower it with --set batch_size=N."
+        )
 
 
 def _fill_batches(places: list[int], batch_size: int) -> np.ndarray:

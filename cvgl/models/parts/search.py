@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from scipy.fft import next_fast_len
 from torch import Tensor
 
-from cvgl.errors import UsageError
+from cvgl.utils.errors import UsageError
 
 PEAKS, BEST_CELLS = 32, 256  # of the approximate logits, rescored exactly
 CLIMBERS, MAX_CLIMBS = 8, 16

@@ -30,12 +30,16 @@ def updated_memory(memory: Tensor, features: Tensor, labels: Tensor, momentum: f
 class Adversary:
     """Tells the three views apart. It has its own optimiser, and is no part of the saved model."""
 
-    def __init__(self, channels: int, device: torch.device) -> None:
+    def __init__(self, channels: int) -> None:
         self.net = nn.Sequential()
         for inputs, outputs in itertools.pairwise((channels, *DISCRIMINATOR_WIDTHS)):
             self.net.extend([nn.Linear(inputs, outputs), nn.BatchNorm1d(outputs), nn.ReLU()])
-        self.net.append(nn.Linear(DISCRIMINATOR_WIDTHS[-1], 3)).to(device)
+        self.net.append(nn.Linear(DISCRIMINATOR_WIDTHS[-1], 3))
         self.optimizer = torch.optim.SGD(self.net.parameters(), 0.01, momentum=0.9, weight_decay=5e-4, nesterov=True)
+
+    def to(self, device: torch.device) -> None:
+        self.net.to(device)
+        self.optimizer.load_state_dict(self.optimizer.state_dict())  # which moves its state to the parameters
 
     def learn(self, views: Tensor) -> float:
         """One step on (3, B, D) features of the satellite, drone and pseudo views."""

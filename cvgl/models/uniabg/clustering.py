@@ -7,8 +7,8 @@ from sklearn.cluster import DBSCAN
 from sklearn.neighbors import sort_graph_by_row_values
 from torch import Tensor
 
-from cvgl.hardware import native_precision
-from cvgl.parallel import prefetched
+from cvgl.utils.hardware import native_precision
+from cvgl.utils.parallel import prefetched
 
 BLOCK_ROWS = 2048
 GROUP = 16

@@ -1,7 +1,5 @@
 """UniABG: learns from unlabelled drone and satellite images, by view bridging and graph-filtered pairs."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -11,23 +9,22 @@ import torch.nn.functional as F
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from cvgl.cache import file_digests
-from cvgl.console import say
-from cvgl.embedding import run_batches
-from cvgl.errors import UsageError
-from cvgl.hardware import from_all, my_share
-from cvgl.images import load_square
-from cvgl.models.base import as_float, shipped_presets
+from cvgl.inference.batches import as_float
 from cvgl.models.dac import DAC, DACRecipe
-from cvgl.models.paired import gathered
 from cvgl.models.parts.augment import PER_VIEW
 from cvgl.models.parts.losses import symmetric_info_nce
 from cvgl.models.parts.samplers import cycle
+from cvgl.models.presets import shipped_presets
 from cvgl.models.uniabg.bridging import Adversary, initial_memory, updated_memory
 from cvgl.models.uniabg.clustering import cluster
 from cvgl.models.uniabg.colour import colour_statistics, pseudo_view
 from cvgl.models.uniabg.pairing import filtered_pairs, top_tiles
-from cvgl.options import Several
+from cvgl.utils.console import say
+from cvgl.utils.distributed import from_first, whole
+from cvgl.utils.errors import UsageError
+from cvgl.utils.hashes import file_digests
+from cvgl.utils.images import load_resized
+from cvgl.utils.options import Several
 
 
 class UniABGRecipe(DACRecipe):
@@ -58,23 +55,29 @@ class UniABGRecipe(DACRecipe):
 
 
 class UniABG(DAC):
+    revision = 1
     supervision = "unsupervised"
     presets = shipped_presets("uniabg")
+    not_copied = (*DAC.not_copied, "initial_state", "adversary")
     recipe: UniABGRecipe
 
     def attach(self, table: pd.DataFrame, seed: int = 0) -> None:
-        # Ordered by content, tiles first: neither a name nor a place can leak through the order.
-        samples = table[["path", "view"]].assign(drone=table.view != "satellite", content=file_digests(table.path))
-        super().attach(samples.drop_duplicates(["drone", "content"]).sort_values(["drone", "content"]), seed)
+        # Neither a name nor a place can leak, since rows are then ordered by content alone.
+        samples = table[["path", "view"]].assign(content=file_digests(table.path))
+        super().attach(samples.drop_duplicates(["view", "content"]), seed)
         self.tile_rows, self.drone_rows = np.flatnonzero(~self.is_drone), np.flatnonzero(self.is_drone)
         self.initial_state = {name: tensor.to("cpu", copy=True) for name, tensor in self.state_dict().items()}
-        self.adversary = Adversary(self.backbone.pooled_channels, self.device)
+        self.adversary = Adversary(self.backbone.pooled_channels)
+
+    def on_fit_start(self) -> None:
+        super().on_fit_start()
+        self.adversary.to(self.device)
 
     def label_places(self) -> np.ndarray:
         """Every tile is its own class. Drone views get theirs stage by stage."""
         if self.is_drone.all() or not self.is_drone.any():
             raise UsageError("UniABG needs both drone and satellite images in the training split.")
-        return np.where(self.is_drone, -1, np.arange(len(self.is_drone)))
+        return np.where(self.is_drone, -1, np.cumsum(~self.is_drone) - 1)
 
     @property
     def n_stages(self) -> int:
@@ -105,7 +108,9 @@ class UniABG(DAC):
             rows = cycle(self.tile_rows, self._capped(self.recipe.tile_steps), self.recipe.batch_size, rng)
             return np.stack([rows, rows], axis=1)
         if "colours" not in self.progress.extra:
-            self.progress.extra["colours"] = self._compute(self.tile_rows, colour_statistics, None).mean(0)
+            self.progress.extra["colours"] = self.compute_rows(
+                self.tile_rows, colour_statistics, None, load_resized
+            ).mean(0)
         tiles, drones = self._features(self.tile_rows), self._features(self.drone_rows)
         return self._plan_bridging(tiles, drones, rng) if self.round < 0 else self._plan_round(tiles, drones, rng)
 
@@ -150,7 +155,7 @@ class UniABG(DAC):
 
     def _cluster(self, drones: Tensor) -> Tensor:
         recipe = self.recipe
-        labels = from_all(cluster(drones, recipe.k1, recipe.k2, recipe.eps, recipe.min_samples))[0]
+        labels = from_first(cluster(drones, recipe.k1, recipe.k2, recipe.eps, recipe.min_samples))
         if labels.max() < 1:
             noise = labels.max() < 0
             remedy = f"Lower min_samples (now {recipe.min_samples}) or raise" if noise else "Lower"
@@ -165,7 +170,7 @@ class UniABG(DAC):
         return features - features.mean(0) if self.recipe.center_views else features
 
     def _relabel(self, drone_labels: Tensor, **counts: int) -> None:
-        self.places[self.drone_rows] = from_all(drone_labels.cpu().numpy())[0]
+        self.places[self.drone_rows] = from_first(drone_labels.cpu().numpy())
         say(f"{self._stage_name()}: " + ", ".join(f"{n:,} {name.replace('_', ' ')}" for name, n in counts.items()))
         self.record(**counts)
 
@@ -174,33 +179,30 @@ class UniABG(DAC):
 
     def _features(self, rows: np.ndarray, pseudo: bool = False) -> Tensor:
         def pooled(images: Tensor) -> Tensor:
-            return self.extract(pseudo_view(images, self.progress.extra["colours"]) if pseudo else images).pooled
+            shown = pseudo_view(images, self.progress.extra["colours"]) if pseudo else images
+            return self.features(shown, self.views[rows[0]]).pooled
 
-        return self._compute(rows, pooled, "Extracting features")
-
-    def _compute(self, rows: np.ndarray, compute: Callable[[Tensor], Tensor], label: str | None) -> Tensor:
-        paths = my_share([self.paths[row] for row in rows])
-        mine = list(run_batches(self, paths, compute, partial(load_square, size_px=self.recipe.image_size), label))
-        values = np.concatenate([batch for batches in from_all(mine) for batch in batches])
-        return torch.from_numpy(values).to(self.device)
+        return self.compute_rows(rows, pooled, "Extracting features", load_resized)
 
     def losses(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         if self.round >= 0:
             return super().losses(batch)
         if self.stage1_epoch >= 0:
-            return self._bridging_losses(batch)
-        copies = [PER_VIEW[self.recipe.augmentation](tiles, True) for tiles in as_float(batch["images"])]
-        first, second = self.extract_views(copies)
+            return self._bridging_losses(whole(batch))
+        tiles = as_float(whole(batch)["satellite"])
+        copies = [PER_VIEW[self.recipe.augmentation](tiles, True) for _ in range(2)]
+        first, second = self.extract_views(copies, ["satellite"] * 2)
         return {"tile_copies": symmetric_info_nce(first.pooled, second.pooled, self.logit_scale)}
 
     def _bridging_losses(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         recipe, extra = self.recipe, self.progress.extra
-        images = list(as_float(batch["images"]))
+        images = [as_float(batch["satellite"]), as_float(batch["drone"])]
         if recipe.vaab:
             images.append(pseudo_view(images[1], extra["colours"]))
         augmented = [PER_VIEW[recipe.augmentation](view, n == 0) for n, view in enumerate(images)]
-        views = torch.stack([features.pooled for features in self.extract_views(augmented)])
-        tile_labels, drone_labels = gathered(batch["places"])
+        names = ["satellite"] + [self.query_view] * (len(images) - 1)
+        views = torch.stack([features.pooled for features in self.extract_views(augmented, names)])
+        tile_labels, drone_labels = batch["places"].T
 
         losses = {}
         for name, features, labels in (
@@ -211,21 +213,23 @@ class UniABG(DAC):
             losses[name] = F.cross_entropy(F.normalize(features) @ memory.T / recipe.temperature, labels)
             extra[name] = updated_memory(memory, features, labels, recipe.memory_momentum)
         if recipe.vaab:
-            self.record(discriminator=self.adversary.learn(views))
+            self.step_values["discriminator"] = self.adversary.learn(views)
             if self.stage1_epoch >= recipe.adversarial_from:
                 losses["adversarial"] = recipe.adversarial_weight * self.adversary.confusion(views)
         return losses
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_save_checkpoint(checkpoint)
-        checkpoint["places"] = torch.from_numpy(self.places)
-        checkpoint["adversary"] = [self.adversary.net.state_dict(), self.adversary.optimizer.state_dict()]
+    def training_state(self) -> dict[str, Any]:
+        state = super().training_state() | {"places": torch.from_numpy(self.places)}
+        if self.round < 0:
+            state["adversary"] = [self.adversary.net.state_dict(), self.adversary.optimizer.state_dict()]
+        return state
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_load_checkpoint(checkpoint)
-        self.places = checkpoint["places"].numpy()
-        self.adversary.net.load_state_dict(checkpoint["adversary"][0])
-        self.adversary.optimizer.load_state_dict(checkpoint["adversary"][1])
+    def load_training_state(self, state: dict[str, Any]) -> None:
+        super().load_training_state(state)
+        self.places = state["places"].numpy()
+        if "adversary" in state:
+            self.adversary.net.load_state_dict(state["adversary"][0])
+            self.adversary.optimizer.load_state_dict(state["adversary"][1])
 
 
 def _cluster_counts(clusters: Tensor) -> dict[str, int]:

@@ -41,10 +41,10 @@ def build_graph(
     unit_to_ray: Tensor,
     nodes_per_scale: int,
     selection: Selection,
-    generator: torch.Generator | None = None,
+    seeds: Sequence[int] = (),
 ) -> Graph:
-    """`depth_m` is (B, H, H), and 0 wherever no node may sit."""
-    parts = []
+    """`depth_m` is (B, H, H), and 0 wherever no node may sit. A draw by area takes a seed for each frame."""
+    parts, generators = [], [torch.Generator().manual_seed(seed) for seed in seeds]
     for level in pyramid:
         side = level.shape[-1]
         border = max(1, side // 64)
@@ -54,7 +54,8 @@ def build_graph(
             merit = level[:, -1].detach().masked_fill(~allowed, -torch.inf)
             allowed = local_maxima(merit, border)
         else:  # a draw without replacement; on level ground a pixel's area grows as its depth cubed
-            merit = depth**3 / torch.empty_like(depth).exponential_(generator=generator)
+            lots = torch.stack([torch.empty(side, side).exponential_(generator=each) for each in generators])
+            merit = depth**3 / lots.to(depth.device)
         best = merit.masked_fill(~allowed, -torch.inf).flatten(1).topk(min(nodes_per_scale, side**2))
         picked = level.flatten(2).take_along_dim(best.indices[:, None], dim=2).mT
         unit = unit_grid(side, level.device)[best.indices]

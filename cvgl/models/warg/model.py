@@ -1,5 +1,6 @@
 """WARG: aligns a graph of the rover's terrain with the map, to find the camera."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal
 
@@ -10,30 +11,35 @@ import torch.nn.functional as F
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from cvgl.errors import UsageError, not_finite
-from cvgl.images import resize
-from cvgl.models.base import as_float, shipped_presets
+from cvgl.geometry import Frame, Map
+from cvgl.inference.batches import as_float
 from cvgl.models.parts.backbone import Backbone, BackboneRecipe
 from cvgl.models.parts.losses import learned_logit_scale
 from cvgl.models.parts.samplers import cycle
 from cvgl.models.parts.search import Evidence
 from cvgl.models.pose import PoseMethod, PoseRecipe
-from cvgl.models.trainable import Trainable, TrainingRecipe
+from cvgl.models.presets import shipped_presets
+from cvgl.models.schedule import TrainingRecipe
+from cvgl.models.trainable import Trainable
 from cvgl.models.warg.alignment import MapField, agreement
 from cvgl.models.warg.augment import degrade, move_maps, relight
 from cvgl.models.warg.decoders import DPT, Encoder, LightDecoder
 from cvgl.models.warg.graph import Graph, Selection, build_graph
-from cvgl.rover import Frame, Map
+from cvgl.utils.distributed import my_rows, whole
+from cvgl.utils.errors import UsageError, not_finite
+from cvgl.utils.images import resize
+from cvgl.utils.options import Network
 
 TAPPED_BLOCKS = {24: [4, 11, 17, 23], 12: [2, 5, 8, 11]}
 LOADED_BYTES = 2**30  # of training frames kept in memory
+FROZEN_PASS_PIXELS = 2**21
 View = Literal["rover", "map"]
 
 
 class WARGRecipe(TrainingRecipe, PoseRecipe, BackboneRecipe):
-    map_size: int | None = Field(None, ge=32, le=4096)  # None: as image_size
-    decoder: Literal["dpt", "light"] = "dpt"
-    share_weights: bool = True  # between the views
+    map_size: Network[int | None] = Field(None, ge=32, le=4096)  # None: as image_size
+    decoder: Network[Literal["dpt", "light"]] = "dpt"
+    share_weights: Network[bool] = True  # between the views
     nodes_per_scale: int = Field(64, ge=1, le=4096)
     node_selection: Selection = "salient"
     # Lengths are shares of the map's side, which is 167.82 m on LuSNAR.
@@ -48,11 +54,12 @@ class WARGRecipe(TrainingRecipe, PoseRecipe, BackboneRecipe):
 
 class WARG(Trainable, PoseMethod):
     presets = shipped_presets("warg")
+    not_copied = (*Trainable.not_copied, "_encoded")
     recipe: WARGRecipe
 
     def build(self) -> None:
         recipe = self.recipe
-        self.backbone = Backbone(recipe, any_size=True).requires_grad_(False)
+        self.backbone = Backbone(recipe, any_size=True, native_grid=True).requires_grad_(False)
         info = self.backbone.level_info()[: recipe.backbone_levels]
         tokens = info[0]["reduction"] == info[-1]["reduction"]
         self.levels = list(range(len(info)))[-4:]
@@ -73,11 +80,19 @@ class WARG(Trainable, PoseMethod):
 
     def forward(self, images: Tensor, view: View) -> list[Tensor]:
         """Square images in [0, 1] to a pyramid of features, with saliency as the last channel."""
+        return self.decode(self.frozen_levels(images), images.shape[-1], view)
+
+    def frozen_levels(self, images: Tensor) -> list[Tensor]:
+        distinct, step = sorted(set(self.levels)), max(FROZEN_PASS_PIXELS // images.shape[-1] ** 2, 1)
+        images = images.contiguous(memory_format=torch.channels_last)
         with self.autocast():
-            distinct = sorted(set(self.levels))
-            levels = self.backbone.levels(images.contiguous(memory_format=torch.channels_last), distinct)
-            levels = [levels[distinct.index(level)] for level in self.levels]
-            return self.encoders[-1 if view == "map" else 0](levels, images.shape[-1])
+            parts = [self.backbone.levels(some, distinct) for some in images.split(step)]
+        levels = parts[0] if len(parts) == 1 else [torch.cat(level) for level in zip(*parts, strict=True)]
+        return [levels[distinct.index(level)] for level in self.levels]
+
+    def decode(self, levels: Sequence[Tensor], size_px: int, view: View) -> list[Tensor]:
+        with self.autocast():
+            return self.encoders[-1 if view == "map" else 0](list(levels), size_px)
 
     def encode(self, rgb: np.ndarray, view: View) -> list[Tensor]:
         pyramid = self(as_float(torch.tensor(resize(rgb, self.size_px(view)), device=self.device)[None]), view)
@@ -96,8 +111,8 @@ class WARG(Trainable, PoseMethod):
                 frame.unit_to_ray,
             )
         )
-        pyramid, repeatable = self.encode(frame.image, "rover"), torch.Generator(self.device).manual_seed(0)
-        return build_graph(pyramid, depth_m, rays, self.recipe.nodes_per_scale, self.recipe.node_selection, repeatable)
+        pyramid = self.encode(frame.image, "rover")
+        return build_graph(pyramid, depth_m, rays, self.recipe.nodes_per_scale, self.recipe.node_selection, [0])
 
     def weigh(self, frame: Frame, map: Map, encoded_map: MapField, axis_m: Tensor) -> Evidence | None:
         projection = axis_m.new_tensor(map.unit_projection(frame.prior_m))
@@ -154,31 +169,44 @@ class WARG(Trainable, PoseMethod):
         return {name: torch.from_numpy(np.stack([sample[name] for sample in samples])) for name in samples[0]}
 
     def losses(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        recipe, projection = self.recipe, batch["projection"]
+        recipe, batch = self.recipe, whole(batch)
+        projection, mine = batch["projection"], my_rows(len(batch["images"]))
         maps = self._augment(as_float(batch["maps"][: 1 if recipe.share_map else None]))
         if recipe.augmentation != "none":
             maps, projection = move_maps(maps, projection, recipe.map_shift)
-        rover = self(self._augment(as_float(batch["images"])), "rover")
-        graph = build_graph(
-            rover, batch["depth_m"], batch["unit_to_ray"], recipe.nodes_per_scale, recipe.node_selection
-        )
+        images = self._augment(as_float(batch["images"]))
+        seeds = torch.randint(2**31, (len(images),))
+        positions_m = self._candidates() * batch["map_side_m"][:, None, None]
+        shared_map = self(maps, "map") if recipe.share_map else None
+        depth = len(self.levels)
 
-        if recipe.negatives:
-            spread = torch.rand(len(self.strides), recipe.negatives, 2, device=self.device) * 2 - 1
+        def frame_losses(*frames: Tensor) -> tuple[Tensor]:
+            depth_m, rays, projection, at_m, seeds, *levels = frames
+            rover = self.decode(levels[:depth], images.shape[-1], "rover")
+            graph = build_graph(rover, depth_m, rays, recipe.nodes_per_scale, recipe.node_selection, seeds.tolist())
+            pyramid = shared_map or self.decode(levels[depth:], maps.shape[-1], "map")
+            return (self._surprise(*agreement(graph, pyramid, projection, at_m)) * graph.present.any(1, keepdim=True),)
+
+        inputs = [tensor[mine] for tensor in (batch["depth_m"], batch["unit_to_ray"], projection, positions_m, seeds)]
+        # The frozen backbone stays outside, so that it is never computed twice.
+        inputs += self.frozen_levels(images[mine]) + ([] if shared_map else self.frozen_levels(maps[mine]))
+        ((surprise,),) = self.splitter([(frame_losses, inputs)])
+        names = ["all_strides", *(f"stride_{stride}" for stride in self.strides)]
+        return dict(zip(names, surprise.mean(0), strict=True))
+
+    def _candidates(self) -> Tensor:
+        """(T, 3) offsets as shares of the map's side: the truth, then each stride's negatives."""
+        if self.recipe.negatives:
+            spread = torch.rand(len(self.strides), self.recipe.negatives, 2, device=self.device) * 2 - 1
         else:
             spread = torch.cartesian_prod(*[torch.linspace(-1, 1, 32, device=self.device)] * 2)
-        negatives = (spread * spread.new_tensor(self.strides)[:, None, None] * recipe.negative_reach).flatten(0, 1)
-        positions_m = F.pad(negatives, (0, 1, 1, 0)) * batch["map_side_m"][:, None, None]  # the truth comes first
-        together, alone = agreement(graph, self(maps, "map"), projection, positions_m)
+        negatives = spread * spread.new_tensor(self.strides)[:, None, None] * self.recipe.negative_reach
+        return F.pad(negatives.flatten(0, 1), (0, 1, 1, 0))
 
-        scores = {"all_strides": together}
-        for n, (stride, score) in enumerate(zip(self.strides, alone, strict=True)):
-            scores[f"stride_{stride}"] = torch.cat([score[:, :1], score[:, 1:].chunk(len(alone), dim=1)[n]], dim=1)
-        usable = graph.present.any(1)
-        return {
-            name: -((self.logit_scale.exp() * score).log_softmax(1)[:, 0] * usable).mean()
-            for name, score in scores.items()
-        }
+    def _surprise(self, together: Tensor, alone: Tensor) -> Tensor:
+        """(B, 1 + strides): minus the truth's log-probability, under all strides and under each with its negatives."""
+        own = [torch.cat([score[:, :1], score[:, 1:].chunk(len(alone), dim=1)[n]], 1) for n, score in enumerate(alone)]
+        return -torch.stack([(self.logit_scale.exp() * score).log_softmax(1)[:, 0] for score in (together, *own)], 1)
 
     def _augment(self, images: Tensor) -> Tensor:
         if self.recipe.min_size:

@@ -1,0 +1,35 @@
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from cvgl.cli.shared import AsJson, print_json
+from cvgl.utils.errors import UsageError
+
+
+def locate(
+    photos: list[Path],
+    map: Annotated[Path, Option(help="A georeferenced image, such as a GeoTIFF.")],
+    checkpoint: Annotated[Path | None, Option(help="A retrieval run's model.safetensors.")] = None,
+    near: Annotated[str | None, Option(metavar="LAT,LON", help="Search only about this point.")] = None,
+    radius: Annotated[float | None, Option(metavar="M", help="How far from --near, in metres.")] = None,
+    tile_size: Annotated[list[float] | None, Option(metavar="M", help="A tile's side in metres; repeatable.")] = None,
+    output: Annotated[list[Path] | None, Option(help="A .csv, .geojson or .png file; repeatable.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find where drone photos were taken on your own map."""
+    from cvgl.mapping import locator
+    from cvgl.reporting import locations as outputs
+
+    writers = [outputs.writer(path, inputs=[map, *photos]) for path in output or []]
+    try:
+        lat_lon = tuple(float(part) for part in near.split(",")) if near else None
+    except ValueError:
+        raise UsageError(f"--near takes LAT,LON in degrees, such as 46.84,-91.99; got '{near}'.") from None
+    locations = locator.locate(
+        photos, map, checkpoint=checkpoint, near=lat_lon, radius_m=radius, tile_sizes_m=tile_size
+    )
+    for write in writers:
+        write(locations, map)
+    print_json([asdict(location) for location in locations]) if as_json else outputs.print_locations(locations)

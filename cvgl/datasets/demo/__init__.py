@@ -1,0 +1,1 @@
+"""Datasets that are rendered on first use."""

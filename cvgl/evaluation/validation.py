@@ -1,0 +1,66 @@
+"""Scoring the validation split while a model trains."""
+
+from dataclasses import replace
+from typing import Any
+
+from pytorch_lightning import Callback, Trainer
+
+from cvgl.datasets.tasks import BaseTask
+from cvgl.evaluation.kinds import EVALUATORS
+from cvgl.metrics.names import headlines, lower_is_better
+from cvgl.metrics.summary import summarize
+from cvgl.utils.options import Role
+
+CURVE_QUERIES = 1000
+
+
+class Validation(Callback):
+    """Logs `val/<metric>` at evenly spaced steps. Under `keep_best` it does so after every epoch, and keeps the best.
+
+    Inference options are at their defaults here, since they must not decide which weights are kept.
+    """
+
+    def __init__(self, task: BaseTask) -> None:
+        self.task = task
+        self.best: dict[str, Any] = {"error": float("inf"), "weights": {}}
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.best
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.best = state_dict
+
+    def on_train_batch_end(self, trainer: Trainer, model: Any, *_: Any) -> None:
+        if not _is_due(model):
+            return
+        metrics = self._score(model)
+        shown = {f"val/{name}": metrics[name] for name in headlines(self.task.kind, metrics)}
+        model.record(**shown)
+        model.log_dict(shown, logger=False, batch_size=1)
+        name = EVALUATORS[self.task.kind].error
+        error = metrics[name] if lower_is_better(name) else -metrics[name]
+        if model.recipe.keep_best and error <= self.best["error"]:
+            frozen = {name for name, parameter in model.named_parameters() if not parameter.requires_grad}
+            weights = {name: value for name, value in model.state_dict().items() if name not in frozen}
+            self.best = {"error": error, "weights": {name: x.to("cpu", copy=True) for name, x in weights.items()}}
+
+    def on_fit_end(self, trainer: Trainer, model: Any) -> None:
+        model.load_state_dict(self.best["weights"], strict=False)
+
+    def _score(self, model: Any) -> dict[str, float]:
+        task, recipe = self.task, model.recipe
+        if not recipe.keep_best and len(task.queries) > CURVE_QUERIES and getattr(task, "pairs", None) is None:
+            task = replace(task, queries=task.queries.sort_values("content").head(CURVE_QUERIES))
+        model.recipe = recipe.with_defaults(Role.INFERENCE)
+        try:
+            return summarize(EVALUATORS[task.kind](model, cached=False)(task).outcomes)
+        finally:
+            model.recipe = recipe
+
+
+def _is_due(model: Any) -> bool:
+    at = model.progress
+    if model.recipe.keep_best:
+        return at.epoch_finished
+    points = -(-model.recipe.validations // model.n_stages)  # in each stage
+    return at.step * points // at.stage_steps > (at.step - 1) * points // at.stage_steps

@@ -1,0 +1,117 @@
+"""A dataset made ready for one job: read, identified by content, and checked."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from cvgl.datasets.base import Data, Dataset
+from cvgl.datasets.columns import short_hashes
+from cvgl.datasets.leaks import Leaks, find_leaks
+from cvgl.datasets.tasks import BaseTask
+from cvgl.models.card import OWN_DATA, Card
+from cvgl.utils.console import warn
+from cvgl.utils.errors import UsageError, listing
+from cvgl.utils.hashes import digest
+
+
+@dataclass(frozen=True)
+class Study:
+    dataset: Dataset
+    data: Data
+    tasks: list[BaseTask]  # those to score
+    leaks: Leaks
+    transfer: str | None  # what the weights were trained on, unless that is this dataset or nothing
+
+
+@dataclass(frozen=True)
+class Training:
+    """All of a dataset that one model learns from."""
+
+    name: str
+    subset: str | None
+    table: pd.DataFrame
+    validation: BaseTask | None
+    fingerprint: str
+
+
+def load_usable(dataset: Dataset, split: str | None, trains: bool) -> Data:
+    """Without reading any image. `split` is the one to score, if any."""
+    data = dataset.load()
+    if data.errors:
+        problems = listing(data.errors, separator="\n")
+        raise UsageError(f"{dataset.name} cannot be used as it is (`cvgl data check` lists everything):\n{problems}")
+    if split and not any(task.split == split for task in data.tasks):
+        raise UsageError(f"{dataset.root} has no {split} queries to score. {listing(data.gaps, 3, '; ')}")
+    if trains and data.train.empty:
+        raise UsageError(
+            f"{dataset.root} has no training samples. Train on another dataset, then test here with --checkpoint."
+        )
+    return data
+
+
+def open_study(dataset: Dataset, split: str | None, trains: bool, earlier: Card | None) -> Study:
+    """`earlier` describes the weights that are evaluated, or that training starts from."""
+    data = load_usable(dataset, split, trains)
+    if not trains:
+        data.tasks = [task for task in data.tasks if task.split == split]
+    seen = set(earlier.seen_images.split()) if earlier else set()
+    sources = {name.partition("/")[0] for name in earlier.trained_on} if earlier and seen else set()
+    data = data.identified(training=trains or bool(sources & {dataset.name, OWN_DATA}))
+    tasks = [task for task in data.tasks if task.split == split]
+
+    learned = data.train if trains or data.train.empty else data.train[short_hashes(data.train).isin(seen)]
+    leaks = find_leaks(data.tasks, learned, seen, earlier.tainted_images.split() if earlier else ())
+    if leaks.images and not dataset.official_split:
+        raise UsageError(f"{'; '.join(leaks.images)}. The score would mean nothing: keep each image in one split.")
+    if data.gaps:
+        warn(f"The data is incomplete, and its results will be marked so: {listing(data.gaps, 3, '; ')}")
+    for problem in [*leaks.notes, *(flaw for task in tasks for flaw in task.flaws())]:
+        warn(problem)
+    transfer = None if trains or earlier is None else _transfer(earlier, dataset, trained_here=not learned.empty)
+    return Study(dataset, data, tasks, leaks, transfer)
+
+
+def _transfer(card: Card, dataset: Dataset, trained_here: bool) -> str | None:
+    if not card.trained_on:
+        return None
+    source = card.trained_on[-1].partition("/")[0]
+    if not card.seen_images:
+        return "unknown data"
+    if source not in (dataset.name, OWN_DATA):
+        return source
+    if trained_here or (source == dataset.name and dataset.official_split):
+        return None
+    return "unknown data" if source == OWN_DATA else f"other {source} data"
+
+
+def subsets_to_train(data: Data, recipe: Any, split: str | None) -> list[str | None]:
+    """One model is trained for each; None stands for the whole training split."""
+    if "subset" not in data.train or recipe.joint_training:
+        return [None]
+    return list(dict.fromkeys(task.subset for task in data.tasks if split in (None, task.split)))
+
+
+def training_rows(data: Data, subset: str | None) -> pd.DataFrame:
+    return data.train if subset is None else data.train[data.train.subset == subset]
+
+
+def validation_task(dataset: Dataset, data: Data, recipe: Any, subset: str | None) -> BaseTask | None:
+    task = next((task for task in data.tasks if task.split == "val" and subset in (None, task.subset)), None)
+    if task is None and recipe.keep_best:
+        raise UsageError(f"keep_best needs a validation split, which {dataset.root} lacks. Set keep_best=false.")
+    return task
+
+
+def training_of(dataset: Dataset, data: Data, recipe: Any, subset: str | None) -> Training:
+    """`data` must have been `identified`."""
+    name = dataset.name
+    if "subset" in data.train:
+        name += f"/{subset or 'joint'}"
+    table, validation = training_rows(data, subset), validation_task(dataset, data, recipe, subset)
+    if table.empty:
+        raise UsageError(f"{dataset.root} has no training samples for {name}.")
+    fingerprint = digest([sorted(table.identity)])[:16]
+    if validation and recipe.keep_best:  # its priors too, and so the search radius, decide which epoch is kept
+        fingerprint = digest(fingerprint, validation.fingerprint())[:16]
+    return Training(name, subset, table, validation, fingerprint)

@@ -1,0 +1,19 @@
+"""What a metric's name says about it. Tables need this, and no arrays."""
+
+from collections.abc import Iterable
+
+HEADLINES = {
+    "retrieval": ("R@1", "R@5", "R@10", "R@1%", "AP", "hit_rate", "SDM@1", "Dis@1", "median_m"),
+    "rover": ("mean_m", "median_m", "MA@1m", "acc@3px", "coverage"),
+}
+
+
+def headlines(kind: str, available: Iterable[str]) -> list[str]:
+    """The metrics that tables show for a kind of task. The first decides the ranking."""
+    names = list(dict.fromkeys(available))
+    return [name for name in HEADLINES.get(kind, names) if name in names] or names[:1]
+
+
+def lower_is_better(metric: str) -> bool:
+    """Those in metres. All others are percentages."""
+    return metric.endswith("_m") or metric.startswith("Dis@")

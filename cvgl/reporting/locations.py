@@ -1,0 +1,102 @@
+"""Locations as a table, CSV, GeoJSON and a picture."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from cvgl.geometry.raster import Raster
+from cvgl.mapping.locator import Location
+from cvgl.reporting.terminal import print_table
+from cvgl.utils.errors import UsageError, unknown
+from cvgl.utils.files import atomic, csv_text, write_text
+
+
+def print_locations(locations: Sequence[Location]) -> None:
+    def shown(value: float | None, decimals: int) -> str:
+        return "" if value is None else f"{value:.{decimals}f}"
+
+    rows = [
+        [
+            Path(found.photo).name,
+            *map(
+                shown,
+                (found.lat, found.lon, found.heading_deg, found.confidence, found.gps_error_m),
+                (6, 6, 0, 2, 1),
+            ),
+            found.position_of or f"not placed: {found.reason}",
+        ]
+        for found in locations
+    ]
+    print_table("", ["Photo", "Lat", "Lon", "Heading", "Confidence", "Off GPS (m)", "Position of"], rows)
+
+
+def _properties(location: Location) -> dict[str, object]:
+    return {name: value for name, value in asdict(location).items() if name != "footprint"}
+
+
+def write_csv(path: Path, locations: Sequence[Location], map: Path) -> None:
+    write_text(path, csv_text([_properties(location) for location in locations]))
+
+
+def write_geojson(path: Path, locations: Sequence[Location], map: Path) -> None:
+    features = [
+        {
+            "type": "Feature",
+            "geometry": None if found.reason else {"type": "Point", "coordinates": [found.lon, found.lat]},
+            "properties": asdict(found),
+        }
+        for found in locations
+    ]
+    write_text(path, json.dumps({"type": "FeatureCollection", "features": features}, indent=1))
+
+
+def write_picture(path: Path, locations: Sequence[Location], map: Path) -> None:
+    raster = Raster(map)
+    outlines = {found.photo: (found, raster.from_lonlat(found.footprint)) for found in locations if found.footprint}
+    points_m = np.vstack([corners_m for _, corners_m in outlines.values()] or [raster.corners_m])
+    centre_m, half_m = (points_m.min(0) + points_m.max(0)) / 2, 0.55 * np.ptp(points_m, axis=0)
+    side_m = 2 * half_m.max()
+    figure = Figure((11, 1 + 10 * min(half_m[0] / half_m[1], 1)), layout="constrained")
+    axes = figure.subplots()
+    (south, west), (north, east) = centre_m - side_m / 2, centre_m + side_m / 2
+    view = raster.view(centre_m, side_m, 1600)
+    axes.imshow(view * (view[..., 3:] == 255), extent=(west, east, south, north))
+    for found, corners_m in outlines.values():
+        (line,) = axes.plot(*corners_m[[0, 1, 2, 3, 0], ::-1].T, linewidth=1.2)
+        at_m = tuple(raster.from_lonlat([found.lon or 0, found.lat or 0])[::-1])
+        axes.plot(*at_m, "o", color=line.get_color(), markeredgecolor="white")
+        box = {"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 1}
+        axes.annotate(
+            Path(found.photo).stem,
+            at_m,
+            (6, 4),
+            textcoords="offset points",
+            fontsize=8,
+            bbox=box,
+            parse_math=False,
+        )
+    axes.set(xlim=centre_m[1] + half_m[1] * np.array([-1, 1]), ylim=centre_m[0] + half_m[0] * np.array([-1, 1]))
+    axes.set(
+        xlabel="east of the map's centre (m)",
+        ylabel="north (m)",
+        title=f"{len(outlines)} of {len(locations)} photos placed",
+    )
+    with atomic(path) as partial_path:
+        figure.savefig(partial_path, dpi=120)
+
+
+FORMATS = {".csv": write_csv, ".geojson": write_geojson, ".png": write_picture}
+
+
+def writer(path: Path, inputs: Sequence[Path]) -> Callable[[Sequence[Location], Path], None]:
+    """Refuses a bad output now, before any work."""
+    if path.suffix.lower() not in FORMATS:
+        raise unknown("output format", path.suffix, FORMATS)
+    if path.resolve() in map(Path.resolve, inputs):
+        raise UsageError(f"--output {path} would overwrite an input. Choose another name.")
+    return partial(FORMATS[path.suffix.lower()], path)

@@ -1,0 +1,63 @@
+"""YAML in which nothing that a user typed is lost: `007` and `2024-05-31` stay as they are written."""
+
+from pathlib import Path
+from typing import Any, Self
+
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.constructor import SafeConstructor
+
+from cvgl.utils.errors import UsageError
+
+
+class _WrittenFloat(float):
+    """It prints as it was written, in case it turns out to be a name."""
+
+    text: str
+
+    def __new__(cls, number: float, text: str = "") -> Self:
+        self = super().__new__(cls, number)
+        self.text = text
+        return self
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class _Constructor(SafeConstructor):
+    def whole_number(self, node: Any) -> int | str:
+        digits = node.value.removeprefix("-")
+        plain = digits.isdecimal() and len(digits) < 100 and str(int(node.value)) == node.value
+        return int(node.value) if plain else node.value  # an option that takes a number reads the text itself
+
+    def fraction(self, node: Any) -> float | str:
+        try:
+            return _WrittenFloat(float(node.value), node.value)
+        except ValueError:
+            return node.value
+
+
+_Constructor.add_constructor("tag:yaml.org,2002:int", _Constructor.whole_number)
+_Constructor.add_constructor("tag:yaml.org,2002:float", _Constructor.fraction)
+for _tag in ("timestamp", "value"):
+    _Constructor.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda _, node: node.value)
+
+
+def read_yaml(source: Path | str) -> Any:
+    """Parse a file, or a string as text. YAML 1.2 reads `1e-4` as a number and refuses repeated keys."""
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _Constructor
+    try:
+        return yaml.load(source)
+    except (YAMLError, TypeError, ValueError, RecursionError) as error:
+        raise UsageError(f"{source} is not valid YAML in UTF-8: {error}") from None
+
+
+def parse_assignments(assignments: list[str]) -> dict[str, Any]:
+    """Turn the command line's `KEY=VALUE` strings into options."""
+    options = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals or not value:
+            raise UsageError(f"--set takes KEY=VALUE, such as image_size=128; got '{assignment}'.")
+        options[key.strip().replace("-", "_")] = read_yaml(value)
+    return options
