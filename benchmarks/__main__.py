@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import harness, maps, retrieval, rover, training
+from benchmarks import growth, harness, maps, retrieval, rover, training
 from cvgl.utils.console import stderr
 
 CASES = [
@@ -19,6 +19,10 @@ CASES = [
     rover.warg,
     maps.indexing,
     maps.faiss,
+    growth.collapse,
+    growth.bootstrap,
+    growth.page,
+    growth.many_files,
 ]
 
 if __name__ == "__main__":

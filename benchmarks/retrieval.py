@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import timm
 import torch
-from cvgl.evaluation.evaluator import Evaluator
 from PIL import Image
 from sklearn.metrics import adjusted_rand_score
 from torchvision.datasets import ImageFolder
@@ -17,9 +16,10 @@ import cvgl
 from benchmarks import inputs, plain
 from benchmarks.harness import count_flops, measure, row
 from cvgl.datasets.university1652 import University1652
+from cvgl.evaluation.retrieval import RetrievalEvaluator
 from cvgl.experiments.records import read_record
 from cvgl.models.uniabg.clustering import cluster
-from cvgl.utils.images import load_square
+from cvgl.utils.images import load_resized
 from cvgl.utils.parallel import prefetched
 
 
@@ -59,7 +59,7 @@ def scanning(folder: Path, full: bool) -> None:
 def decoding(folder: Path, full: bool) -> None:
     paths = list(inputs.university(folder / "set", 12 if full else 2, 27).rglob("*.jpeg"))
     ours = measure(
-        lambda: sum(1 for _ in prefetched(partial(load_square, size_px=384, resampling="bicubic"), paths)), 2
+        lambda: sum(1 for _ in prefetched(partial(load_resized, size_px=(384, 384), resampling="bicubic"), paths)), 2
     )
     transform = plain.preprocessing(384)
     baseline = measure(lambda: sum(1 for path in paths if len(transform(Image.open(path).convert("RGB")))), 2)
@@ -73,15 +73,17 @@ def evaluation(folder: Path, full: bool) -> None:
         root = inputs.university(folder / method, *((80, 54) if on_gpu else (places, views)))
         model = cvgl.create_model(method, pretrained=False).to(plain.DEVICE)
         size_px, mirror = model.recipe.image_size, model.recipe.test_mirror
-        evaluate = Evaluator(model)
+        evaluate = RetrievalEvaluator(model)
         ours = measure(
-            lambda evaluate=evaluate, root=root: [evaluate(task) for task in University1652(root).load().tasks]
+            lambda evaluate=evaluate, root=root: [
+                evaluate(task) for task in University1652(root).load().identified().tasks
+            ]
         )
         net = timm.create_model(model.recipe.backbone, num_classes=0).to(plain.DEVICE).eval()
         baseline = measure(partial(plain.evaluate, net, root, size_px, mirror))
         flops = count_flops(partial(net.to("meta"), torch.zeros(1, 3, size_px, size_px, device="meta"))) * (1 + mirror)
-        note = f"{len(list(root.rglob('*.jpeg')))} files, {evaluate.images} distinct"
-        row(f"Evaluate {method}: {name} at {size_px} px", ours, baseline, note, flops * evaluate.images)
+        note = f"{len(list(root.rglob('*.jpeg')))} files, {evaluate.embedder.computed} distinct"
+        row(f"Evaluate {method}: {name} at {size_px} px", ours, baseline, note, flops * evaluate.embedder.computed)
 
 
 def scoring(folder: Path, full: bool) -> None:

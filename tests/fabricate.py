@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 import pandas as pd
 import pytest
+import rasterio
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
@@ -113,6 +114,13 @@ def denseuav(root, train=8, test=3):
         lines.append(f"test/satellite/{name}/H80.tif E{120.33 + place * 2e-4:.5f} N30.32413 94.606\n")
     (root / "Dense_GPS_ALL.txt").write_text("".join(lines))
     return root
+
+
+def write_map(path, bands, transform, crs, **profile):
+    height, width = bands.shape[1:]
+    with rasterio.open(path, "w", "GTiff", width, height, len(bands), crs, transform, bands.dtype, **profile) as file:
+        file.write(bands)
+    return path
 
 
 def quaternion(rotation):

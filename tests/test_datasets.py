@@ -96,6 +96,7 @@ RESAVED = {
 RESAVED_CSV = RESAVED | {
     "semicolons": lambda text: text.replace(",", ";"),
     "decimal commas": lambda text: text.replace(",", ";").replace(";45.", ";45,").replace(";7.5", ";7,5"),
+    "title": lambda text: "My survey,,\n\n" + text,
     "tabs": lambda text: text.replace(",", "\t"),
     "header case": lambda text: text.replace("path,view,split", "Path, VIEW ,Split").replace("drone,", "Drone,"),
 }
@@ -132,7 +133,8 @@ def test_a_gps_latitude_out_of_range_is_refused(tmp_path):
         ("drone,test", "aerial,test", "must be one of drone, satellite"),
         ("tiles/18.png", "tiles/gone.png", "is not a file"),
         ("drone/18/1.png", "drone/18/0.png", "listed twice"),
-        ("path,view", "My survey\npath,view", "first row must be the header"),
+        ("path,view", "file,view", "lacks the columns path"),
+        ("drone/18/1.png", '"drone/18/1.png', "line 76: an unclosed quote"),
     ],
 )
 def test_a_faulty_manifest_names_the_fault(cli, town, tmp_path, old, new, cause):

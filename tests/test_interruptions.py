@@ -200,3 +200,10 @@ def test_a_damaged_training_state_is_not_resumed_from(job, monkeypatch):
     flip_a_byte(next(Path("runs").rglob("state.ckpt")), 0.5)
     with pytest.raises(cvgl.UsageError, match=r"state\.ckpt is damaged"):
         cvgl.bench(**job("sample4geo", "runs"))
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_full_disk_is_reported_with_the_files_name(cli, monkeypatch):
+    monkeypatch.setattr(Path, "write_text", lambda *_, write=Path.write_text, **__: write(Path("/dev/full"), "x"))
+    error = cli("leaderboard", "--published", "--output", "out/board.md", status=2).err
+    assert "No space left" in error and "out/board.md" in error

@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import cv2
+import fabricate
 import numpy as np
 import pandas as pd
 import pyproj
@@ -22,6 +23,7 @@ from cvgl.inference import nearest as search
 from cvgl.mapping import index
 from cvgl.mapping.locator import Locator
 from cvgl.mapping.photo import read_photo
+from cvgl.utils.cache import index_dir
 
 GEOD = pyproj.Geod(ellps="WGS84")
 CRS, M_PER_PX, SIDE_PX = "+proj=tmerc +lat_0=47 +lon_0=8 +datum=WGS84", 0.5, 640
@@ -30,11 +32,7 @@ CAMERA_M, HEADING_DEG, DOWN_DEG = np.array([-200.0, 110.0, -70.0]), 130, 75
 
 
 def write_map(path, bands, transform=NORTH_UP, crs=CRS, **profile):
-    with rasterio.open(
-        path, "w", "GTiff", *bands.shape[:0:-1], len(bands), crs, transform, bands.dtype, **profile
-    ) as file:
-        file.write(bands)
-    return path
+    return fabricate.write_map(path, bands, transform, crs, **profile)
 
 
 def off_m(location, xy_m):
@@ -97,7 +95,7 @@ def test_the_command_outlives_a_bad_photo_and_writes_every_format(cli, scene, lo
     assert geometries == [None, None, {"type": "Point", "coordinates": [tagged["lon"], tagged["lat"]]}]
 
 
-def test_a_changed_map_or_model_is_indexed_anew(scene, capsys):
+def test_a_changed_map_or_model_or_a_damaged_index_is_indexed_anew(scene, capsys, cold_cache):
     model, other = (cvgl.create_model("zeroshot", **tiny("zeroshot")) for _ in range(2))
     path = shutil.copy(scene / "map.tif", ".")
 
@@ -109,12 +107,16 @@ def test_a_changed_map_or_model_is_indexed_anew(scene, capsys):
     with rasterio.open(path, "r+") as file:
         file.write(np.zeros((3, 9, 9), np.uint8), window=((0, 9), (0, 9)))
     assert indexes(model)
+    for file in index_dir().glob("*-vectors.npy"):
+        file.write_bytes(file.read_bytes()[:-4] + b"junk")
+    assert [indexes(model), indexes(model)] == [True, False]
 
 
 @pytest.mark.parametrize("kind", ["rotated", "16-bit with an extra band", "alpha", "no-data", "geographic"])
 def test_maps_of_every_kind_show_the_same_ground(scene, kind):
     plain = Raster(scene / "map.tif")
-    bands = plain.file.read()
+    file = plain.sheets[0].open()
+    bands = file.read()
     hole = np.s_[:, : SIDE_PX // 2]
     if kind == "rotated":
         write_map("map.tif", np.rot90(bands, axes=(1, 2)), NORTH_UP * Affine(0, -1, SIDE_PX, 1, 0, 0))
@@ -126,7 +128,7 @@ def test_maps_of_every_kind_show_the_same_ground(scene, kind):
         bands[hole] = 0
         write_map("map.tif", bands, nodata=0)
     elif kind == "geographic":
-        with WarpedVRT(plain.file, crs="EPSG:4326", resampling=1) as warped:
+        with WarpedVRT(file, crs="EPSG:4326", resampling=1) as warped:
             write_map("map.tif", warped.read(), warped.transform, warped.crs)
     else:
         write_map("map.tif", np.vstack([bands, bands[:1] * 0]).astype(np.uint16) * 12)

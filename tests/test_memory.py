@@ -34,7 +34,11 @@ def assert_same(first, second):
 
 @pytest.mark.parametrize("method", [*RETRIEVAL_METHODS, "warg"])
 def test_auto_takes_the_whole_batchs_step_when_memory_is_short(train, monkeypatch, method):
-    options = {"node_selection": "area"} if method == "warg" else STOCHASTIC_DEPTH | {"image_size": 128 if method == "lpn" else 64}
+    options = (
+        {"node_selection": "area"}
+        if method == "warg"
+        else STOCHASTIC_DEPTH | {"image_size": 128 if method == "lpn" else 64}
+    )
     whole = train(method, micro_batch=None, **options)
     monkeypatch.setattr(splitting, "free_memory_bytes", lambda device: 0)
     split = train(method, **options)

@@ -179,8 +179,10 @@ def test_raster_projections_round_trip_in_true_metres(crs, transform, m_per_px):
     with rasterio.open("map.tif", "w", "GTiff", 100, 80, 1, crs, transform, "uint8") as file:
         file.write(np.ones((1, 80, 100), np.uint8))
     raster, pixels = Raster("map.tif"), np.random.default_rng(0).uniform(0, 80, (20, 2))
-    lonlat = raster.crs_to_lonlat(np.transpose(transform * tuple(pixels.T)))
-    np.testing.assert_allclose(raster.to_pixels(raster.from_lonlat(lonlat)), pixels, atol=1e-3)
+    lonlat = raster.sheets[0].crs_to_lonlat(np.transpose(transform * tuple(pixels.T)))
+    np.testing.assert_allclose(
+        raster.sheets[0].lonlat_to_pixels(raster.to_lonlat(raster.from_lonlat(lonlat))), pixels, atol=1e-3
+    )
     assert raster.m_per_px == pytest.approx(m_per_px, rel=1e-3)
 
 

@@ -159,3 +159,14 @@ def test_it_trains_on_denseuav_with_that_datasets_settings(tmp_path):
 def test_a_round_that_cannot_go_on_names_the_option(town, changes, cause):
     with pytest.raises(UsageError, match=cause):
         cvgl.bench("uniabg", "custom", root=town, **tiny("uniabg", **changes))
+
+
+@pytest.mark.parametrize("noise", [0, 1e-3])
+def test_collapsed_features_make_one_cluster_from_a_sparse_graph(monkeypatch, noise):
+    edges, dbscan = [], clustering.DBSCAN.fit_predict
+    monkeypatch.setattr(clustering.DBSCAN, "fit_predict", lambda self, x: edges.append(x.nnz) or dbscan(self, x))
+    torch.manual_seed(0)
+    # The few points that lie nearest the middle are everyone's neighbours.
+    spread = noise * torch.where(torch.arange(4000) < 5, 0.01, 1)[:, None]
+    assert set(clustering.cluster(1 + spread * torch.randn(4000, 256), 30, 6, 0.77, 5)) == {0}
+    assert edges[0] < 100 * 4000

@@ -10,7 +10,7 @@ from cvgl.utils.errors import UsageError
 
 def locate(
     photos: list[Path],
-    map: Annotated[Path, Option(help="A georeferenced image, such as a GeoTIFF.")],
+    map: Annotated[list[str], Option(help="A georeferenced image, or a folder or .zip of them; repeatable.")],
     checkpoint: Annotated[Path | None, Option(help="A retrieval run's model.safetensors.")] = None,
     near: Annotated[str | None, Option(metavar="LAT,LON", help="Search only about this point.")] = None,
     radius: Annotated[float | None, Option(metavar="M", help="How far from --near, in metres.")] = None,
@@ -20,9 +20,10 @@ def locate(
 ) -> None:
     """Find where drone photos were taken on your own map."""
     from cvgl.mapping import locator
+    from cvgl.mapping.photo import photo_files
     from cvgl.reporting import locations as outputs
 
-    writers = [outputs.writer(path, inputs=[map, *photos]) for path in output or []]
+    writers = [outputs.writer(path, inputs=[*map, *photo_files(photos)]) for path in output or []]
     try:
         lat_lon = tuple(float(part) for part in near.split(",")) if near else None
     except ValueError:

@@ -18,6 +18,8 @@ from cvgl.utils.files import StrPath
 from cvgl.utils.images import read_rgb
 from cvgl.utils.options import Inference, Options, Several
 
+MAX_ROWS = 5_000_000
+
 Task = Retrieval
 """The usual kind of task."""
 
@@ -72,6 +74,8 @@ class Dataset(ABC):
     def load(self) -> Data:
         """The requested tasks, with the problems that any layout can have."""
         data = self.read()
+        if (rows := max(map(len, [data.train, *(table for task in data.tasks for table in task.tables)]))) > MAX_ROWS:
+            raise UsageError(f"{self.root} has {rows:,} samples in one split, over the limit of {MAX_ROWS:,}.")
         offered = dict.fromkeys(task.name for task in data.tasks)
         wanted = [name.lower() for name in self.options.tasks] or offered
         for name in wanted:

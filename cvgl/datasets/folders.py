@@ -1,20 +1,12 @@
 """The `<view folder>/<place id>/<image>` trees that the drone datasets share."""
 
-import os
 from pathlib import Path
 
 import pandas as pd
 
 from cvgl.datasets.base import count_gap
 from cvgl.datasets.roots import subfolders
-from cvgl.utils.images import SUFFIXES
-
-
-def image_files(folder: Path) -> list[str]:
-    if not folder.is_dir():
-        return []
-    with os.scandir(folder) as entries:
-        return sorted(e.path for e in entries if e.name.lower().endswith(SUFFIXES) and e.name[0] != ".")
+from cvgl.utils.images import image_files
 
 
 def place_folders(folder: Path) -> list[Path]:
@@ -29,7 +21,7 @@ def scan(folder: Path, view: str, inside: str = "") -> pd.DataFrame:
         files = image_files(place / inside)
         paths += files
         places += [str(int(place.name))] * len(files)
-    return pd.DataFrame({"path": paths, "view": [view] * len(paths), "place": places}, dtype=str)
+    return pd.DataFrame({"path": paths, "view": [view] * len(paths), "place": places}, dtype=object)
 
 
 def scan_official(root: Path, official: dict[str, int]) -> tuple[dict[str, pd.DataFrame], list[str]]:

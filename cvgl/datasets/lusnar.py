@@ -21,6 +21,10 @@ FOV_DEG = 80
 CAMERA_TO_BODY = Rotation.from_quat([0.579, 0.406, 0.406, 0.579], scalar_first=True).as_matrix()
 CAMERA_IN_BODY_M = np.array([1.0, -0.155, -1.5])
 STRETCH_M = 20  # frames within one stretch of the traverse are not independent
+MAPS_ARE_SEPARATE = (
+    "sat_images/ is missing. The overhead maps are a separate download from LuSNAR's scenes; "
+    "see https://github.com/maochen-casia/warg, and put each scene's in Moon_k/sat_images/"
+)
 LAYOUTS = (("left_images", "depths"), ("image0/color", "image0/depth"))
 
 
@@ -67,6 +71,9 @@ class LuSNAR(RoverDataset):
         frames = pd.concat(scenes, ignore_index=True)
         present = frames[["path", "depth", "map_path"]].map(lambda path: Path(path).is_file())
         absent = dict.fromkeys(frames[present.columns].to_numpy()[~present.to_numpy()])
+        if mapless := sorted({map_id.partition("/")[0] for map_id in frames.map_id[~present.map_path]}):
+            only_maps_lack = present.path.all() and not present.map_path.any()
+            (errors if only_maps_lack else gaps).append(f"{listing(mapless)}: {MAPS_ARE_SEPARATE}")
         if not (whole := present.all(axis=1)).any():
             errors.append(f"No frame has its image, depth and map. Missing: {listing(absent, 3)}")
         elif absent:
@@ -87,7 +94,7 @@ class LuSNAR(RoverDataset):
         pairs = Table(notes / "pairs.txt", ["rover_timestamp", "sat_timestamp", "x_offset_ratio", "y_offset_ratio"])
         ratios = np.column_stack([pairs.numbers(f"{axis}_offset_ratio") for axis in "xy"])
         bodies, cameras = _read_poses(notes / self.pose_file), _read_poses(notes / "sat_poses.txt")
-        stamps, map_names = pairs.text("rover_timestamp"), pairs.text("sat_timestamp")
+        stamps, map_names = _stamps(pairs, "rover_timestamp"), _stamps(pairs, "sat_timestamp")
         pairs.complain(~stamps.isin(bodies), "rover_timestamp", f"has no pose in {self.pose_file}")
         pairs.complain(~map_names.isin(cameras), "sat_timestamp", "has no pose in sat_poses.txt")
         if pairs.errors:
@@ -129,13 +136,17 @@ def _has_images(root: Path) -> bool:
     return any(any(root.glob(f"Moon_*/{inner}{images}")) for images, _ in LAYOUTS for inner in ("", "Moon_*/"))
 
 
+def _stamps(table: Table, column: str) -> pd.Series:
+    return table.text(column).str.removesuffix(".0")
+
+
 def _read_poses(path: Path) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """Rotations and positions by timestamp, which stays text: 19 digits do not survive a float."""
     table = Table(path, ["timestamp", "x", "y", "z", "qw", "qx", "qy", "qz"])
     poses = zip(read_rotations(table), np.column_stack([table.numbers(axis) for axis in "xyz"]), strict=True)
     if table.errors:
         raise UsageError(listing(table.errors, separator="\n"))
-    return dict(zip(table.text("timestamp"), poses, strict=True))
+    return dict(zip(_stamps(table, "timestamp"), poses, strict=True))
 
 
 def _is_upside_down(depths: Path, depth_rows: str) -> bool:

@@ -2,6 +2,7 @@
 
 import zlib
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -81,7 +82,7 @@ class YuTu2(RoverDataset):
 
     def _place(self, frames: pd.DataFrame, raster: Raster, table: Table) -> pd.DataFrame:
         """Add the truth, the prior and the map window, in the raster's local metres."""
-        radius_m, lines = self.options.search_radius, frames.index
+        radius_m, lines, name = self.options.search_radius, frames.index, Path(raster.name).name
         truth_m = _positions_m(table, lines, "", raster)
         if truth_m is None:
             raise UsageError(f"{table.path} needs the camera's position: lat and lon, or easting and northing.")
@@ -91,11 +92,8 @@ class YuTu2(RoverDataset):
             prior_m = truth_m + radius_m * np.array([np.random.default_rng(s).uniform(-1, 1, 2) for s in seeds])
         if table.errors:
             return frames
-        pixels = raster.to_pixels(truth_m)
         faults = {
-            f"was taken outside {raster.path.name}; are the coordinates swapped?": ~(
-                (pixels >= 0) & (pixels <= raster.size_px)
-            ).all(1),
+            f"was taken outside {name}; are the coordinates swapped?": ~raster.covers(truth_m),
             f"is over {radius_m:g} m from its prior; raise search_radius": (
                 abs(prior_m - truth_m) > radius_m + 0.01
             ).any(1),
@@ -118,7 +116,7 @@ class YuTu2(RoverDataset):
         side_m = size_px * raster.m_per_px
         if size_px > MAX_WINDOW_PX or (size_px < whole_px and side_m < 2 * radius_m):
             raise UsageError(
-                f"map_side={self.options.map_side:g} m is {size_px:,} px of {raster.path.name}. It must be at most "
+                f"map_side={self.options.map_side:g} m is {size_px:,} px of {name}. It must be at most "
                 f"{MAX_WINDOW_PX:,} px and at least twice the search_radius of {radius_m:g} m."
             )
         middle_m, slack_m = (low_m + high_m) / 2, ((high_m - low_m - side_m) / 2).round(2).clip(0)
@@ -127,7 +125,7 @@ class YuTu2(RoverDataset):
         camera = frames[["fx", "fy", "cx", "cy", "baseline_m", "depth_scale"]].fillna(0).to_numpy()
         return frames.assign(
             map=[partial(_load_map, raster, centre_m, side_m, size_px) for centre_m in centres_m],
-            map_id=[f"{raster.path} {geometry_text(centre_m)}" for centre_m in centres_m],
+            map_id=[f"{raster.name} {geometry_text(centre_m)}" for centre_m in centres_m],
             geometry=[geometry_text(*row, side_m) for row in zip(frames.rotation, camera, centres_m, strict=True)],
         )
 
@@ -136,7 +134,7 @@ def _positions_m(table: Table, lines: pd.Index, prefix: str, raster: Raster) -> 
     for names in (("lon", "lat"), ("easting", "northing")):
         if any(table.text(prefix + name).ne("").any() for name in names):
             values = np.column_stack([table.numbers(prefix + name)[lines] for name in names])
-            return raster.from_lonlat(values if "lat" in names else raster.crs_to_lonlat(values))
+            return raster.from_lonlat(values if "lat" in names else raster.sheets[0].crs_to_lonlat(values))
     return None
 
 
@@ -153,5 +151,5 @@ def _load_frame(row: Any, radius_m: float) -> Frame:
 def _load_map(raster: Raster, centre_m: np.ndarray, side_m: float, size_px: int) -> Map:
     top_left_m = centre_m + np.array([side_m, -side_m]) / 2
     pixels = raster.view(centre_m, side_m, size_px)
-    confirm_unchanged(raster.path)
+    confirm_unchanged(raster.name)
     return Map.orthophoto(pixels, raster.m_per_px, top_left_m)

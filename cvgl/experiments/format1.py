@@ -39,7 +39,7 @@ def is_same_run(folder: Path, record: Record, plan: Plan, identity: Identity, tr
         return False
     if training is None:
         return True
-    was_split = record.recipe["micro_batch"] or record.recipe.get("grad_checkpointing") or " x " in record.hardware
+    was_split = record.recipe.get("micro_batch") or record.recipe.get("grad_checkpointing") or " x " in record.hardware
     chosen_by_test_options = record.recipe["keep_best"] and recipe.departures(Role.INFERENCE)
     return (
         record.precision == plan.precision

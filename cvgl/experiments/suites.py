@@ -13,7 +13,7 @@ from cvgl.experiments.steps import Step
 from cvgl.registry import dataset_class
 from cvgl.utils.errors import UsageError, unknown
 from cvgl.utils.files import CONFIGS
-from cvgl.utils.options import Options, Role, amended
+from cvgl.utils.options import Options, Role, amended, as_written
 from cvgl.utils.yaml import read_yaml
 
 MAX_JOBS = 1000
@@ -24,7 +24,7 @@ PATH_KEYS = ("root", "checkpoint", "init")
 class Suite(Options):
     """In each entry of `runs`, every key of a job, and every option under `set`, may list several values."""
 
-    description: str = ""
+    description: str | None = None
     defaults: dict[str, Any] = Field(default_factory=dict)
     runs: list[dict[str, Any]] = Field(min_length=1)
 
@@ -95,7 +95,7 @@ def _axis(key: str, value: Any) -> list[Any]:
 
 
 def _beside(home: Path, name: object) -> Path:
-    return home / Path(str(name).replace("\\", "/")).expanduser()
+    return home / Path(as_written(name).replace("\\", "/")).expanduser()
 
 
 def _product(axes: dict[str, list[Any]]) -> list[dict[str, Any]]:

@@ -1,61 +1,55 @@
-"""A GeoTIFF on any body and in any coordinate system, read in windows and measured in local metres."""
+"""A map of one or more sheets, on any body and in any coordinate systems, read in windows of local metres."""
 
+import os
 import threading
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cached_property
-from pathlib import Path
+from collections.abc import Sequence
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 import pyproj
-import rasterio
 from numpy.typing import ArrayLike
-from rasterio.enums import ColorInterp, Resampling
-from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.windows import Window
 
-from cvgl.geometry.tiling import UNIT_SQUARE, cut, tile_corners
-from cvgl.utils.errors import UsageError
+from cvgl.geometry.sheet import NoGeoreference, Sheet, find_sources
+from cvgl.geometry.tiling import cut, tile_corners
+from cvgl.utils import bands
+from cvgl.utils.console import warn
+from cvgl.utils.errors import UsageError, listing
 from cvgl.utils.files import StrPath
+from cvgl.utils.hashes import digest, file_digests
+from cvgl.utils.tones import Tones
 
-GDAL_CACHE_BYTES = 2**28  # GDAL's own default grows with the machine's memory
 MIN_M_PER_PX = 1e-3
-AREA_OF_USE_MARGIN_DEG = 10
+OPEN_SHEETS = 64
+SAMPLED_SIDE_PX = 512
+
+Maps = StrPath | Sequence[StrPath]
 
 
 class Raster:
-    """Local metres are x north and y east of the map's centre, in an azimuthal equidistant projection."""
+    """Local metres are x north and y east of the first sheet's centre, in an azimuthal equidistant projection.
 
-    def __init__(self, path: StrPath) -> None:
-        self.path, self._lock = Path(path), threading.Lock()
-        with self._reading(), warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
-            self.file = rasterio.open(self.path)
-        crs = pyproj.CRS(self.file.crs) if self.file.crs else None
-        if crs is None or crs.ellipsoid is None or self.file.transform.is_identity:
-            raise UsageError(
-                f"{path} has no georeference: it needs a coordinate system and a geotransform. "
-                "Export it as a GeoTIFF, or add them with gdal_translate or gdalwarp."
-            )
-        radii_m: dict[str, Any] = {"a": crs.ellipsoid.semi_major_metre, "b": crs.ellipsoid.semi_minor_metre}
-        on_earth = abs(radii_m["a"] - 6.375e6) < 1e4
-        self._geodetic = pyproj.Transformer.from_crs(crs, 4326 if on_earth else crs.geodetic_crs, always_xy=True)
-        self.size_px = np.array([self.file.width, self.file.height])
-        impossible = UsageError(
-            f"{path} covers {tuple(self.file.bounds)}, which is impossible in its declared coordinate system "
-            f"({crs.name}). Its system is probably mislabelled; set the true one with gdal_edit -a_srs."
-        )
-        lonlat_deg = self._pixels_to_lonlat(np.vstack([[0.5, 0.5], UNIT_SQUARE]) * self.size_px)
-        if not (abs(lonlat_deg) <= (361, 90.001)).all() or not _in_area_of_use(crs, *lonlat_deg[0]):
-            raise impossible
-        self._centre_lon_deg, centre_lat_deg = lonlat_deg[0].tolist()
-        self._local = pyproj.Proj(proj="aeqd", lon_0=self._centre_lon_deg, lat_0=centre_lat_deg, **radii_m)
-        self.corners_m = self.from_lonlat(lonlat_deg[1:])
-        steps_m = self.from_lonlat(self._pixels_to_lonlat(self.size_px / 2 + np.eye(2)))
-        self.m_per_px = float(np.sqrt(abs(np.linalg.det(steps_m))))
-        if not self.m_per_px >= MIN_M_PER_PX:
-            raise impossible
+    Where sheets overlap, the earlier one shows.
+    """
+
+    def __init__(self, maps: Maps) -> None:
+        given = [maps] if isinstance(maps, str | os.PathLike) else list(maps)
+        self.name, self.sheets = listing(given, 3), _sheets(given)
+        first = self.sheets[0]
+        if any(abs(sheet.radii_m["a"] / first.radii_m["a"] - 1) > 0.01 for sheet in self.sheets):
+            raise UsageError(f"The sheets of {self.name} are not all on one body.")
+        lon_deg, lat_deg = first.centre_deg.tolist()
+        self._local = pyproj.Proj(proj="aeqd", lon_0=lon_deg, lat_0=lat_deg, **first.radii_m)
+        self.sheet_corners_m = np.stack([self.from_lonlat(sheet.corners_deg) for sheet in self.sheets])
+        self.corners_m = self.sheet_corners_m.reshape(-1, 2)
+        self._m_per_px = [self._resolution(sheet) for sheet in self.sheets]
+        self.m_per_px = float(np.median(self._m_per_px))
+        self._lock, self._open, self._tones = threading.Lock(), lru_cache(OPEN_SHEETS)(Sheet.open), cache(self._sample)
+
+    def identity(self) -> str:
+        """A hash of its pixels and their places."""
+        return digest([(file_digests(sheet.files), sheet.source.member, sheet.crs.to_wkt()) for sheet in self.sheets])
 
     def from_lonlat(self, lonlat_deg: ArrayLike) -> np.ndarray:
         return np.stack(self._local(*np.asarray(lonlat_deg, float).T)[::-1], axis=-1)
@@ -64,14 +58,10 @@ class Raster:
         north_m, east_m = np.asarray(xy_m, float).T
         return np.stack(self._local(east_m, north_m, inverse=True), axis=-1)
 
-    def crs_to_lonlat(self, easting_northing: ArrayLike) -> np.ndarray:
-        return np.stack(self._geodetic.transform(*np.asarray(easting_northing, float).T), axis=-1)
-
-    def to_pixels(self, xy_m: ArrayLike) -> np.ndarray:
-        lon, lat = self.to_lonlat(xy_m).T
-        if self.file.crs.is_geographic:  # longitudes may run from 0 to 360
-            lon = self._centre_lon_deg + (lon - self._centre_lon_deg + 180) % 360 - 180
-        return _apply(~self.file.transform, np.stack(self._geodetic.transform(lon, lat, direction="INVERSE"), axis=-1))
+    def covers(self, xy_m: ArrayLike) -> np.ndarray:
+        lonlat_deg = self.to_lonlat(xy_m)
+        pixels = [(sheet.lonlat_to_pixels(lonlat_deg), sheet.size_px) for sheet in self.sheets]
+        return np.any([((at_px >= 0) & (at_px <= size_px)).all(-1) for at_px, size_px in pixels], axis=0)
 
     def north_azimuth_rad(self, xy_m: ArrayLike) -> np.ndarray:
         """The angle from local x to true north, clockwise. It grows fast near a pole."""
@@ -80,70 +70,66 @@ class Raster:
 
     def view(self, centre_m: ArrayLike, side_m: float, size_px: int) -> np.ndarray:
         """A north-up RGBA square. Alpha is 0, and the colour black, where the map has no data."""
-        corners_px = self.to_pixels(tile_corners(centre_m, side_m))
-        shrink = max(side_m / size_px / self.m_per_px, 1)
-        low = np.clip(np.floor(corners_px.min(0) - shrink), 0, self.size_px).astype(int)
-        high = np.clip(np.ceil(corners_px.max(0) + shrink), 0, self.size_px).astype(int)
+        corners_m = tile_corners(centre_m, side_m)
+        margin_m = 0.1 * np.ptp(self.sheet_corners_m, axis=1)  # a sheet's edges bow
+        low_m, high_m = self.sheet_corners_m.min(1) - margin_m, self.sheet_corners_m.max(1) + margin_m
+        rgba = None
+        for n in np.flatnonzero(((low_m < corners_m.max(0)) & (high_m > corners_m.min(0))).all(1)).tolist():
+            part = self._view_of(n, self.to_lonlat(corners_m), side_m / size_px, size_px)
+            if part is not None:
+                rgba = part if rgba is None else _filled_in(rgba, part)
+        return np.zeros((size_px, size_px, 4), np.uint8) if rgba is None else rgba
+
+    def _view_of(self, n: int, corners_deg: np.ndarray, m_per_px: float, size_px: int) -> np.ndarray | None:
+        sheet, shrink = self.sheets[n], max(m_per_px / self._m_per_px[n], 1)
+        corners_px = sheet.lonlat_to_pixels(corners_deg)
+        low = np.clip(np.floor(corners_px.min(0) - shrink), 0, sheet.size_px).astype(int)
+        high = np.clip(np.ceil(corners_px.max(0) + shrink), 0, sheet.size_px).astype(int)
         if (high <= low).any():
-            return np.zeros((size_px, size_px, 4), np.uint8)
+            return None
         shape = np.maximum(np.round((high - low) / shrink), 1).astype(int)
-        rgba = self._read(Window(*low, *(high - low)), (shape[1], shape[0]))
+        window: dict[str, Any] = {"window": Window(*low, *(high - low)), "out_shape": (shape[1], shape[0])}
+        with self._lock, sheet.reading():
+            tones = self._tones(sheet.dtype, sheet.grey) if sheet.deep else None
+            rgb, valid = bands.read_colours(self._open(sheet), tones, **window)
+        rgba = np.dstack([rgb * valid[..., None], valid * np.uint8(255)])
         return cut(rgba, (corners_px - low) * shape / (high - low), size_px)
 
-    def _pixels_to_lonlat(self, pixels: np.ndarray) -> np.ndarray:
-        return self.crs_to_lonlat(_apply(self.file.transform, pixels))
+    def _sample(self, dtype: str, grey: bool) -> Tones:
+        """Sheets of one type share their tones, or they would show seams."""
+        alike = [sheet for sheet in self.sheets if (sheet.dtype, sheet.grey) == (dtype, grey)]
+        side_px = max(round(SAMPLED_SIDE_PX / len(alike) ** 0.5), 32)
+        return Tones.of(np.concatenate([bands.sample_values(self._open(sheet), side_px) for sheet in alike]), grey)
 
-    def _read(self, window: Window, shape: tuple[int, int]) -> np.ndarray:
-        stretch = self._stretch
-        indexed = self.file.colorinterp[0] == ColorInterp.palette
-        resampling = Resampling.nearest if indexed else Resampling.average
-        with self._reading():
-            bands = self.file.read(self._bands, window=window, out_shape=shape, resampling=resampling)
-            valid = (self.file.read_masks(self._bands, window=window, out_shape=shape) > 0).any(0)
-            if indexed:
-                bands = np.array(list(self.file.colormap(1).values()), np.uint8)[bands[0], :3].transpose(2, 0, 1)
-        if stretch:
-            valid &= np.isfinite(bands).all(0)
-            bands = np.interp(np.nan_to_num(bands), stretch, (0, 255)).round().astype(np.uint8)
-        return np.dstack([*np.broadcast_to(bands * valid, (3, *shape)), valid * np.uint8(255)])
+    def _resolution(self, sheet: Sheet) -> float:
+        centre_m, *steps_m = self.from_lonlat(sheet.pixels_to_lonlat(sheet.size_px / 2 + np.eye(3, 2, -1)))
+        m_per_px = float(np.sqrt(abs(np.linalg.det(steps_m - centre_m))))
+        if not m_per_px >= MIN_M_PER_PX:
+            raise sheet.mislabelled()
+        return m_per_px
 
-    @cached_property
-    def _bands(self) -> list[int]:
-        kinds, colours = self.file.colorinterp, (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
-        if all(colour in kinds for colour in colours):
-            return [kinds.index(colour) + 1 for colour in colours]
-        bands = [band for band, kind in enumerate(kinds, 1) if kind != ColorInterp.alpha]
-        return bands[: 3 if len(bands) >= 3 else 1]
 
-    @cached_property
-    def _stretch(self) -> tuple[float, float] | None:
-        """The values shown as black and white. Deeper pixels seldom use their type's range."""
-        if self.file.dtypes[0] == "uint8":
-            return None
-        with self._reading():
-            sample = self.file.read(self._bands, out_shape=(512, 512), masked=True).compressed()
-        sample = sample[np.isfinite(sample)]
-        low, high = np.percentile(sample, (0.1, 99.9)) if sample.size else (0, 1)
-        return float(low), float(high)
-
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
+def _sheets(maps: Sequence[StrPath]) -> list[Sheet]:
+    """A folder or an archive may also hold pictures that are no sheets, such as previews."""
+    sheets, unplaced = [], []
+    for source in find_sources(maps):
         try:
-            with self._lock, rasterio.Env(GDAL_CACHEMAX=GDAL_CACHE_BYTES):
-                yield
-        except RasterioError as error:
-            raise UsageError(f"Cannot read the map {self.path}: {error.__cause__ or error}") from None
+            sheets.append(Sheet(source))
+        except NoGeoreference as error:
+            if source.named:
+                raise
+            unplaced.append((source, error))
+    if not sheets:
+        raise unplaced[0][1] if unplaced else UsageError("Give a map.")
+    if unplaced:
+        warn(f"These have no georeference, and are left out of the map: {listing(source for source, _ in unplaced)}")
+    return sheets
 
 
-def _apply(transform: rasterio.Affine, points: np.ndarray) -> np.ndarray:
-    a, b, c, d, e, f = transform[:6]
-    return points @ [[a, d], [b, e]] + (c, f)
-
-
-def _in_area_of_use(crs: pyproj.CRS, lon_deg: float, lat_deg: float) -> bool:
-    if crs.is_geographic or not (code := crs.to_epsg()) or not (area := pyproj.CRS(code).area_of_use):
-        return True
-    margin = AREA_OF_USE_MARGIN_DEG
-    span_deg = (area.east - area.west) % 360 or 360
-    along = (lon_deg - area.west + margin) % 360 <= span_deg + 2 * margin
-    return along and area.south - margin <= lat_deg <= area.north + margin
+def _filled_in(rgba: np.ndarray, below: np.ndarray) -> np.ndarray:
+    """Colours are already weighted by their alpha, so two sheets that meet add up along their seam."""
+    share = np.minimum((255 - rgba[..., 3:]) / np.maximum(below[..., 3:], np.float32(1)), 1)
+    joined = rgba + share * below
+    # Sheets that were resampled apart do not meet exactly.
+    on_seam = (rgba[..., 3:] > 0) & (below[..., 3:] > 0)
+    return (joined * np.where(on_seam, 255 / joined[..., 3:].clip(1), 1)).round().clip(0, 255).astype(np.uint8)

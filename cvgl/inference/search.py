@@ -42,7 +42,7 @@ def lengths(vectors: np.ndarray, name: str) -> np.ndarray:
 
 
 def find_twins(vectors: np.ndarray, length: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that point the same way as an earlier one, and that earlier row for each."""
+    """The rows that equal an earlier one once each is divided by its `length`, and that earlier row for each."""
     directions = np.random.default_rng(0).standard_normal((vectors.shape[1], 4), np.float32)
     group = np.zeros(len(vectors), np.int64)
     for shadow in (vectors @ directions).T / length:  # twins cast the same shadow in every direction

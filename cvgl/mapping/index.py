@@ -13,11 +13,11 @@ from cvgl.models.retrieval import RetrievalMethod
 from cvgl.utils.cache import index_dir
 from cvgl.utils.console import progress, say
 from cvgl.utils.errors import UsageError
-from cvgl.utils.files import atomic
+from cvgl.utils.files import atomic, write_text
 from cvgl.utils.hashes import digest, file_digests
 from cvgl.utils.parallel import chunks, prefetched
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DEFAULT_SIDES_M = (64, 128, 256, 512)
 LEAST_TILE_PX = 96
 LEAST_COVERAGE = 0.2
@@ -40,16 +40,22 @@ class MapIndex:
         sides_m = sorted(map(float, sides_m or default_sides_m(raster)))
         if not all(8 * raster.m_per_px <= side_m < np.inf for side_m in sides_m):
             raise UsageError(f"Tiles must be at least 8 map pixels ({8 * raster.m_per_px:.2g} m) on a side.")
-        key = digest(FORMAT_VERSION, file_digests(raster.file.files), model.identity(), sides_m)[:24]
+        key = digest(FORMAT_VERSION, raster.identity(), model.identity(), sides_m)[:24]
         tiles_file, vectors_file = (index_dir() / f"{key}-{name}.npy" for name in ("tiles", "vectors"))
+        faiss_file, checksums = index_dir() / f"{key}.faiss", index_dir() / f"{key}.sha256"
+
+        def contents() -> str:
+            return digest(file_digests(str(file) for file in (tiles_file, vectors_file, faiss_file) if file.exists()))
+
         with FileLock(index_dir() / f"{key}.lock"):
-            if not (tiles_file.exists() and vectors_file.exists()):
-                say(f"Indexing {raster.path} in tiles of {', '.join(f'{side_m:.0f}' for side_m in sides_m)} m")
+            if not checksums.exists() or checksums.read_bytes() != contents().encode():
+                say(f"Indexing {raster.name} in tiles of {', '.join(f'{side_m:.0f}' for side_m in sides_m)} m")
+                faiss_file.unlink(missing_ok=True)
                 with atomic(tiles_file) as tiles_partial, atomic(vectors_file) as vectors_partial:
                     np.save(tiles_partial, _embed_tiles(raster, model, sides_m, vectors_partial))
             self.tiles = np.load(tiles_file)
-            vectors = np.load(vectors_file, mmap_mode="r")[: len(self.tiles)]
-            self.searcher = Searcher(vectors, index_dir() / f"{key}.faiss")
+            self.searcher = Searcher(np.load(vectors_file, mmap_mode="r")[: len(self.tiles)], faiss_file)
+            write_text(checksums, contents())
 
 
 def _embed_tiles(raster: Raster, model: RetrievalMethod, sides_m: Sequence[float], path: Path) -> np.ndarray:
@@ -77,5 +83,5 @@ def _embed_tiles(raster: Raster, model: RetrievalMethod, sides_m: Sequence[float
             advance(len(batch))
         file.truncate(start + 4 * shape[0] * shape[1])
     if not kept:
-        raise UsageError(f"{raster.path} holds no data: every tile is masked or no-data.")
+        raise UsageError(f"{raster.name} holds no data: every tile is masked or no-data.")
     return np.array(kept)

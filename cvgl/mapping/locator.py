@@ -9,11 +9,11 @@ import cv2
 import numpy as np
 
 from cvgl.geometry import Camera
-from cvgl.geometry.raster import Raster
+from cvgl.geometry.raster import Maps, Raster
 from cvgl.geometry.tiling import UNIT_SQUARE
 from cvgl.mapping.index import MapIndex
 from cvgl.mapping.matching import MIN_INLIERS, Keypoints, Match, keypoints, match, transform
-from cvgl.mapping.photo import Photo, read_photo
+from cvgl.mapping.photo import Photo, photo_files, read_photo
 from cvgl.models.retrieval import RetrievalMethod
 from cvgl.models.storage import load_model
 from cvgl.models.zeroshot import ZeroShot
@@ -49,7 +49,7 @@ class Locator:
 
     def __init__(
         self,
-        map: StrPath,
+        map: Maps,
         model: RetrievalMethod | StrPath | None = None,
         tile_sizes_m: Sequence[float] | None = None,
     ) -> None:
@@ -87,7 +87,7 @@ class Locator:
         centre_m, tiles = self.raster.from_lonlat([near[1], near[0]]), self.index.tiles
         rows = np.flatnonzero(np.linalg.norm(tiles[:, :2] - centre_m, axis=1) - tiles[:, 2] / 2 <= radius_m)
         if not len(rows):
-            raise UsageError(f"No part of {self.raster.path} is within {radius_m:g} m of {near[0]}, {near[1]}.")
+            raise UsageError(f"No part of {self.raster.name} is within {radius_m:g} m of {near[0]}, {near[1]}.")
         return rows, centre_m
 
     def _search(self, photo: Photo, rows: np.ndarray | None) -> tuple[Match, np.ndarray] | None:
@@ -178,7 +178,7 @@ def _camera_position_m(photo: Photo, photo_px: np.ndarray, ground_m: np.ndarray)
 
 def locate(
     photos: StrPath | Sequence[StrPath],
-    map: StrPath,
+    map: Maps,
     *,
     checkpoint: RetrievalMethod | StrPath | None = None,
     near: Sequence[float] | None = None,
@@ -186,7 +186,7 @@ def locate(
     tile_sizes_m: Sequence[float] | None = None,
 ) -> list[Location]:
     """As `cvgl locate`. `near` is (lat, lon)."""
-    paths = [photos] if isinstance(photos, str | os.PathLike) else photos
+    paths = photo_files([photos] if isinstance(photos, str | os.PathLike) else photos)
     locator, locations = Locator(map, checkpoint, tile_sizes_m), []
     with progress("Locating", len(paths)) as advance:
         for path in paths:

@@ -1,20 +1,20 @@
 """A drone photo, and what its EXIF and XMP say about the camera."""
 
 import math
-import re
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import ExifTags
 
+from cvgl.utils.errors import UsageError
 from cvgl.utils.files import StrPath
-from cvgl.utils.images import open_image, read_rgb
+from cvgl.utils.images import SUFFIXES, image_files, read_tagged
+from cvgl.utils.tags import Tags
 
 WORKING_PX = 1000  # on the longer side
 FILM_DIAGONAL_MM = math.hypot(36, 24)
-RELATIVE_ALTITUDE = re.compile(rb"RelativeAltitude(?:=\"|>)([-+]?\d+(?:\.\d+)?)")
 
 
 @dataclass(frozen=True)
@@ -22,8 +22,8 @@ class Photo:
     """It holds no position, so nothing that searches can see one."""
 
     rgb: np.ndarray  # upright, and at most WORKING_PX a side
-    focal_px: float | None
-    height_m: float | None  # above the take-off point
+    focal_px: float | None = None
+    height_m: float | None = None  # above the take-off point
 
     @property
     def size_px(self) -> np.ndarray:
@@ -35,32 +35,53 @@ class Photo:
         return self.height_m / self.focal_px if self.height_m and self.focal_px else None
 
 
+def photo_files(given: Sequence[StrPath]) -> list[str]:
+    """A folder stands for the images in it, or if it has none, in the folders below it."""
+    files = []
+    for path in map(Path, given):
+        if not path.is_dir():
+            files.append(str(path))
+            continue
+        below = (folder for folder in path.rglob("*") if not folder.name.startswith((".", "__")))
+        found = image_files(path) or [file for folder in sorted(below) for file in image_files(folder)]
+        if not found:
+            raise UsageError(f"{path} holds no photos: no file there ends in {', '.join(SUFFIXES)}.")
+        files += found
+    return files
+
+
 def read_photo(path: StrPath) -> tuple[Photo, tuple[float, float] | None]:
     """The photo, and apart from it its own GPS (lon, lat), if it has one."""
-    with open_image(path) as image:
-        exif = image.getexif()
-        camera, gps = exif.get_ifd(ExifTags.IFD.Exif), exif.get_ifd(ExifTags.IFD.GPSInfo)
-        altitude = RELATIVE_ALTITUDE.search(image.info.get("xmp", b""))
-        image.draft(None, (WORKING_PX, WORKING_PX))
-        rgb = read_rgb(image)
-    if (scale := WORKING_PX / max(rgb.shape)) < 1:
-        rgb = cv2.resize(rgb, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
-    # The equivalent focal length refers to the whole sensor, and wide formats are crops of a 4:3 one.
-    long_px, short_px = max(rgb.shape[:2]), min(rgb.shape[:2])
-    diagonal_px = math.hypot(long_px, 0.75 * long_px if long_px > 1.6 * short_px else short_px)
-    focal_mm = camera.get(ExifTags.Base.FocalLengthIn35mmFilm)
-    focal_px = float(focal_mm) / FILM_DIAGONAL_MM * diagonal_px if focal_mm else None
-    height_m = float(altitude[1]) if altitude and float(altitude[1]) > 1 else None
-    return Photo(rgb, focal_px, height_m), _lonlat_deg(gps)
+    rgb, tags = read_tagged(path, WORKING_PX)
+    rgb = at_working_size(rgb)
+    height_m = tags.number("RelativeAltitude")
+    return Photo(rgb, _focal_px(tags, *rgb.shape[:2]), height_m if height_m and height_m > 1 else None), gps_of(tags)
 
 
-def _lonlat_deg(gps: dict[int, Any]) -> tuple[float, float] | None:
-    def degrees(name: str, negative: str) -> float:
-        whole, minutes, seconds = map(float, gps[ExifTags.GPS[name]])
-        return (whole + minutes / 60 + seconds / 3600) * (-1 if gps[ExifTags.GPS[f"{name}Ref"]] == negative else 1)
+def at_working_size(rgb: np.ndarray) -> np.ndarray:
+    scale = WORKING_PX / max(rgb.shape)
+    return cv2.resize(rgb, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA) if scale < 1 else rgb
 
-    try:
-        lon, lat = degrees("GPSLongitude", "W"), degrees("GPSLatitude", "S")
-    except (KeyError, ValueError, TypeError):
+
+def _focal_px(tags: Tags, *sides_px: int) -> float | None:
+    focal_mm = tags.number("FocalLengthIn35mmFilm")
+    if not focal_mm or not 5 <= focal_mm <= 5000:
         return None
-    return (lon, lat) if math.isfinite(lon + lat) and (lon or lat) else None  # cameras without a fix write zeros
+    if tags.text("Make") != "Apple":  # whose equivalent focal length already has the zoom in it
+        focal_mm *= max(tags.number("DigitalZoomRatio") or 1, 1)
+    # The equivalent focal length refers to the whole sensor, and wide formats are crops of a 4:3 one.
+    long_px, short_px = max(sides_px), min(sides_px)
+    diagonal_px = math.hypot(long_px, 0.75 * long_px if long_px > 1.6 * short_px else short_px)
+    return focal_mm / FILM_DIAGONAL_MM * diagonal_px
+
+
+def gps_of(tags: Tags) -> tuple[float, float] | None:
+    def degrees(name: str, positive: str, negative: str) -> float:
+        parts, side = tags.numbers(name), tags.text(f"{name}Ref").upper()[:1]
+        if not parts or side not in (positive, negative):
+            return math.nan
+        size = sum(abs(part) / 60**power for power, part in enumerate(parts[:3]))
+        return size if side == positive else -size
+
+    lon, lat = degrees("GPSLongitude", "E", "W"), degrees("GPSLatitude", "N", "S")
+    return (lon, lat) if abs(lon) <= 180 and abs(lat) <= 90 and (lon or lat) else None  # without a fix: zeros

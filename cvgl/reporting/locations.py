@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from cvgl.geometry.raster import Raster
+from cvgl.geometry.raster import Maps, Raster
 from cvgl.mapping.locator import Location
 from cvgl.reporting.terminal import print_table
-from cvgl.utils.errors import UsageError, unknown
+from cvgl.utils.errors import UsageError, listing, unknown
 from cvgl.utils.files import atomic, csv_text, write_text
 
 
@@ -39,11 +39,11 @@ def _properties(location: Location) -> dict[str, object]:
     return {name: value for name, value in asdict(location).items() if name != "footprint"}
 
 
-def write_csv(path: Path, locations: Sequence[Location], map: Path) -> None:
+def write_csv(path: Path, locations: Sequence[Location], map: Maps) -> None:
     write_text(path, csv_text([_properties(location) for location in locations]))
 
 
-def write_geojson(path: Path, locations: Sequence[Location], map: Path) -> None:
+def write_geojson(path: Path, locations: Sequence[Location], map: Maps) -> None:
     features = [
         {
             "type": "Feature",
@@ -55,7 +55,7 @@ def write_geojson(path: Path, locations: Sequence[Location], map: Path) -> None:
     write_text(path, json.dumps({"type": "FeatureCollection", "features": features}, indent=1))
 
 
-def write_picture(path: Path, locations: Sequence[Location], map: Path) -> None:
+def write_picture(path: Path, locations: Sequence[Location], map: Maps) -> None:
     raster = Raster(map)
     outlines = {found.photo: (found, raster.from_lonlat(found.footprint)) for found in locations if found.footprint}
     points_m = np.vstack([corners_m for _, corners_m in outlines.values()] or [raster.corners_m])
@@ -72,7 +72,7 @@ def write_picture(path: Path, locations: Sequence[Location], map: Path) -> None:
         axes.plot(*at_m, "o", color=line.get_color(), markeredgecolor="white")
         box = {"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 1}
         axes.annotate(
-            Path(found.photo).stem,
+            listing([Path(found.photo).stem]),
             at_m,
             (6, 4),
             textcoords="offset points",
@@ -93,10 +93,10 @@ def write_picture(path: Path, locations: Sequence[Location], map: Path) -> None:
 FORMATS = {".csv": write_csv, ".geojson": write_geojson, ".png": write_picture}
 
 
-def writer(path: Path, inputs: Sequence[Path]) -> Callable[[Sequence[Location], Path], None]:
+def writer(path: Path, inputs: Sequence[str]) -> Callable[[Sequence[Location], Maps], None]:
     """Refuses a bad output now, before any work."""
     if path.suffix.lower() not in FORMATS:
         raise unknown("output format", path.suffix, FORMATS)
-    if path.resolve() in map(Path.resolve, inputs):
+    if path.resolve() in (Path(given).resolve() for given in inputs):
         raise UsageError(f"--output {path} would overwrite an input. Choose another name.")
     return partial(FORMATS[path.suffix.lower()], path)

@@ -17,7 +17,7 @@ def unknown(what: str, name: str, known: Iterable[str]) -> UsageError:
 
 def listing(items: Iterable[object], most: int = 5, separator: str = ", ") -> str:
     """The first few items and a count of the rest."""
-    names = [str(item) for item in items]
+    names = [str(item).encode(errors="backslashreplace").decode() for item in items]  # a file's may not be UTF-8
     rest = f"{separator}and {len(names) - most:,} more" if len(names) > most else ""
     return separator.join(names[:most]) + rest
 

@@ -49,7 +49,7 @@ class Options(BaseModel):
             if key not in cls.model_fields:
                 raise unknown("option", str(key), cls.model_fields)
             if isinstance(value, int | float) and _takes_only_text(cls.model_fields[key].annotation):
-                checked[key] = str(value)  # a folder may be called 2024 or 1.10
+                checked[key] = as_written(value)  # a folder may be called 2024 or 1.10
         return checked
 
     @classmethod
@@ -80,6 +80,11 @@ class Options(BaseModel):
 
     def with_defaults(self, role: Role) -> Self:
         return self.model_copy(update={name: self.default(name) for name in self.of_role(role)})
+
+
+def as_written(scalar: object) -> str:
+    """A value from YAML that turns out to be a name."""
+    return str(scalar).lower() if isinstance(scalar, bool) else str(scalar)
 
 
 def _takes_only_text(annotation: Any) -> bool:

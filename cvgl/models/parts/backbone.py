@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import timm
 import torch
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 from torch import Tensor, nn
 
 from cvgl.models.parts.depthwise import use_fast_depthwise
@@ -26,6 +26,11 @@ class BackboneRecipe(Options):
     backbone_args: Network[dict[str, bool | int | float | str]] = Field(default_factory=dict)  # for timm.create_model
     backbone_levels: Network[PositiveInt | None] = None  # keep only the first so many feature levels or blocks
     frozen_groups: NonNegativeInt = 0  # of timm's layer groups, counted from the stem
+
+    @field_validator("backbone_args")
+    @classmethod
+    def _switches_in_any_case(cls, args: dict[str, Any]) -> dict[str, Any]:
+        return {name: {"true": True, "false": False}.get(str(value).lower(), value) for name, value in args.items()}
 
     def without_starting_weights(self) -> Self:
         """For a model that a file is about to fill."""

@@ -7,12 +7,15 @@ from sklearn.cluster import DBSCAN
 from sklearn.neighbors import sort_graph_by_row_values
 from torch import Tensor
 
+from cvgl.inference.search import find_twins
+from cvgl.metrics.relevance import nth_of_run
 from cvgl.utils.hardware import native_precision
 from cvgl.utils.parallel import prefetched
 
 BLOCK_ROWS = 2048
 GROUP = 16
 NEGLIGIBLE_WEIGHT = 1e-9
+CROWD, CROWD_KEPT = 2048, 32
 BF16_ERROR = 2**-7  # of a product, relative to its factors' lengths
 
 
@@ -111,7 +114,7 @@ def jaccard_distance(features: Tensor, k1: int, k2: int, within: float = 1.0) ->
     weights.data[weights.data < NEGLIGIBLE_WEIGHT] = 0
     weights.eliminate_zeros()
     weights = (nearest(k2) @ weights / min(k2, n)).tocsr()
-    by_column = weights.T.tocsr()
+    by_column = _without_crowds(weights.T.tocsr())
 
     def distances(start: int) -> sparse.csr_array:
         """Only rows that share a column overlap: pair each entry with its column's, and sum the minima."""
@@ -129,7 +132,35 @@ def jaccard_distance(features: Tensor, k1: int, k2: int, within: float = 1.0) ->
     return result
 
 
+def _without_crowds(by_column: sparse.csr_array) -> sparse.csr_array:
+    """When features collapse, a few points are everyone's neighbours, and all pairs would overlap through them.
+
+    Of such a crowd only the first few stay to be found. The others still find those, so the cluster holds together.
+    """
+    sizes = np.diff(by_column.indptr)
+    if sizes.max() > CROWD:
+        by_column.sort_indices()
+        for column in np.flatnonzero(sizes > CROWD):
+            by_column.data[by_column.indptr[column] + CROWD_KEPT : by_column.indptr[column + 1]] = 0
+        by_column.eliminate_zeros()
+    return by_column
+
+
 def cluster(features: Tensor, k1: int, k2: int, eps: float, min_samples: int) -> np.ndarray:
     """Each point's cluster, or -1 for noise. The features' length matters: do not normalise them."""
-    graph = sort_graph_by_row_values(jaccard_distance(features, k1, k2, eps), warn_when_not_sorted=False)
-    return DBSCAN(eps, min_samples=min_samples, metric="precomputed").fit_predict(graph)
+    stand_in = _stand_ins(features.cpu().numpy(), copies=max(k1, k2, min_samples) + 1)
+    distinct, position = np.unique(stand_in, return_inverse=True)
+    graph = jaccard_distance(features if len(distinct) == len(features) else features[distinct], k1, k2, eps)
+    graph = sort_graph_by_row_values(graph, warn_when_not_sorted=False)
+    return DBSCAN(eps, min_samples=min_samples, metric="precomputed").fit_predict(graph)[position]
+
+
+def _stand_ins(features: np.ndarray, copies: int) -> np.ndarray:
+    """Each point's own index. Beyond so many `copies` of one point, more change nothing, and the first stands in."""
+    length = np.sqrt(np.einsum("ij,ij->i", features, features)).clip(1e-30)
+    twins, originals = find_twins(features, np.full_like(length, length.max()))
+    order = np.argsort(originals, kind="stable")
+    surplus = order[nth_of_run(originals[order]) >= copies]
+    stand_in = np.arange(len(features))
+    stand_in[twins[surplus]] = originals[surplus]
+    return stand_in
