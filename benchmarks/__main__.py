@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import growth, harness, maps, retrieval, rover, training
+from benchmarks import growth, harness, maps, memory, retrieval, rover, training
 from cvgl.utils.console import stderr
 
 CASES = [
@@ -16,7 +16,9 @@ CASES = [
     retrieval.scoring,
     retrieval.clustering,
     training.training,
+    memory.card,
     rover.warg,
+    rover.rough,
     maps.indexing,
     maps.faiss,
     growth.collapse,

@@ -69,11 +69,7 @@ def row(
     name: str, ours: Timing, plain: Timing | None = None, note: str = "", flops: float = 0, memory: bool = True
 ) -> None:
     share = f"{flops / ours.seconds / peak_flops():.0%} of peak" if flops else ""
-    cells = [
-        name,
-        f"{ours.seconds:.3g}",
-        plain and f"{plain.seconds:.3g}",
-        plain and f"{plain.seconds / ours.seconds:.1f}",
-    ]
+    cells = [name, *(f"{timing.seconds:.3g}" if timing and timing.seconds else "" for timing in (ours, plain))]
+    cells.append(f"{plain.seconds / ours.seconds:.1f}" if plain and ours.seconds else "")
     cells += [f"{timing.peak_mb:,.0f}" if timing and memory else "" for timing in (ours, plain)]
-    print("| " + " | ".join(cell or "" for cell in [*cells, "; ".join(filter(None, (share, note)))]) + " |", flush=True)
+    print("| " + " | ".join([*cells, "; ".join(filter(None, (share, note)))]) + " |", flush=True)

@@ -7,10 +7,10 @@ from typing import Any
 from cvgl.experiments.jobs import Job
 from cvgl.experiments.run import Run, in_table_order
 from cvgl.experiments.steps import Step, run_step
-from cvgl.experiments.tracking import require_wandb
 from cvgl.reporting.boards import refresh_leaderboard
-from cvgl.utils import hardware
+from cvgl.utils import hardware, processes
 from cvgl.utils.distributed import rank
+from cvgl.utils.errors import require
 from cvgl.utils.files import StrPath
 
 
@@ -27,6 +27,7 @@ def bench(
     perturb: str | None = None,
     rerank: str | None = None,
     precision: str = "auto",
+    device: str | int | None = None,
     seed: int = 0,
     out: StrPath = "runs",
     wandb: bool = False,
@@ -35,13 +36,14 @@ def bench(
     """As `cvgl bench`, with further keywords in place of `--set`. Returns what `--json` prints."""
     arguments = locals()
     job = Job.parse({name: arguments[name] for name in Job.model_fields})
-    hardware.launch(devices=1, nodes=1)
-    return as_json(run_and_rank(Step(jobs=[job]), Path(out), wandb))
+    with hardware.using_device(device):
+        processes.launch()
+        return as_json(run_and_rank(Step(jobs=[job]), Path(out), wandb))
 
 
 def run_and_rank(step: Step, out: Path, wandb: bool = False) -> list[Run]:
     if wandb:
-        require_wandb()
+        require("wandb", "--wandb", extra="wandb")
     runs = run_step(step, out, wandb)
     if rank() == 0:
         refresh_leaderboard(out)

@@ -75,6 +75,8 @@ def university1652(root):
                 write_image(root / f"{prefix}drone/{place:04}/image-{n:02}.jpeg", place, n)
             if place != 1:
                 write_image(root / f"{prefix}street/{place:04}/1.jpg", place, 99)
+    for place in range(839, 843):
+        write_image(root / f"train/google/{place:04}/web.jpg", place, 98)
     (root / "test/gallery_street/0001").mkdir()
     for junk in (".DS_Store", "0000/.DS_Store", "0000/._image-01.jpeg", "0000/Thumbs.db"):
         (root / "test/query_drone" / junk).write_bytes(b"junk")
@@ -130,7 +132,7 @@ def quaternion(rotation):
 def traverse(root, stops=6, baseline_m=None, seed=0):
     """The `yutu2` layout, with positions in degrees, and depth from files or from stereo pairs."""
     rng = np.random.default_rng(seed)
-    moon, rows = demo_moon.Moonscape.make(rng), []
+    moon, rows = demo_moon.Moonscape.make(rng, polar=False), []
     root.mkdir(parents=True, exist_ok=True)
     demo_moon.write_orthophoto(root / "map.tif", moon.orthophoto(rng), 0)
     for stop in range(1, stops + 1):
@@ -153,11 +155,16 @@ def traverse(root, stops=6, baseline_m=None, seed=0):
     return root
 
 
-def lusnar_tree(root, stops=None, downloaded=False, notes=None, top_first=True, pose_file=lusnar.LuSNAR.pose_file):
+def lusnar_tree(
+    root, stops=None, downloaded=False, notes=None, top_first=True, pose_file=lusnar.LuSNAR.pose_file, relief_m=0
+):
     """`stops` maps a scene's number to its count of four-view stops. Maps are 42 m wide, from 25 m up."""
     for scene, count in (stops or {1: 1, 7: 1, 8: 2}).items():
         rng, name = np.random.default_rng(100 + scene), f"Moon_{scene}"
-        moon, home = demo_moon.Moonscape.make(rng), root / name / (name if downloaded else "")
+        moon, home = (
+            demo_moon.Moonscape.make(rng, polar=False, relief_m=relief_m),
+            root / name / (name if downloaded else ""),
+        )
         images, depths = (home / folder for folder in lusnar.LAYOUTS[downloaded])
         tables = (notes or root) / name
         for folder in (images, depths, home / "sat_images", tables):

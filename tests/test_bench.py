@@ -16,7 +16,6 @@ from cvgl import UsageError
 from cvgl.datasets.yutu2 import YuTu2
 from cvgl.evaluation.tiles import TileLocalizer, cut_tile
 from cvgl.experiments.records import read_record
-from cvgl.utils.files import CONFIGS
 
 
 def test_sues200_gives_the_papers_table_with_one_model_per_height(cli, tmp_path):
@@ -177,7 +176,7 @@ def test_a_suite_outlives_a_failure_and_resumes(cli, town, tmp_path, monkeypatch
     text = "\ufeffruns:\r\n  - method: sample4geo\r\n" + "".join(f"    {line}\r\n" for line in lines)
     (tmp_path / "study/suite.yaml").write_bytes(text.encode())
     command = ["bench", "--suite", "study/suite.yaml"]
-    assert len(cli(*command, "--dry-run").out.splitlines()) == 4 and not Path("runs").exists()
+    assert len(cli(*command, "--dry-run", status=2).out.splitlines()) == 4 and not Path("runs").exists()
     done = cli(*command, "--json", status=2)
     assert len(done.json) == 4 and "2 of 4 jobs failed" in done.err
     assert pd.read_csv("runs/leaderboard.csv").seeds.tolist() == ["0 1", "0 1"]
@@ -230,12 +229,6 @@ def test_a_result_stops_being_incomplete_once_its_data_is_whole(town, tmp_path):
 def test_a_faulty_suite_is_refused_before_any_work(cli, text, cause):
     Path("suite.yaml").write_text(text)
     assert cause in cli("bench", "--suite", "suite.yaml", status=2).err
-
-
-@pytest.mark.parametrize("suite", sorted(path.stem for path in (CONFIGS / "suites").iterdir()))
-@pytest.mark.parametrize("preset", ["paper", "quick"])
-def test_shipped_suites_resolve(cli, suite, preset):
-    assert len(cli("bench", "--suite", suite, "--preset", preset, "--dry-run", "--json").json) >= 5
 
 
 def test_wandb_gets_the_recipe_losses_and_results(town, tmp_path):

@@ -10,7 +10,7 @@ from PIL import Image
 import cvgl
 from cvgl import UsageError
 from cvgl.inference import batches
-from cvgl.inference.embedding import FileEmbedder
+from cvgl.inference.embedding import FileEmbedder, load_input
 from cvgl.inference.perturb import Perturbation
 from cvgl.utils import cache, hardware, hashes
 
@@ -120,6 +120,12 @@ def test_half_precision_only_where_it_is_native(monkeypatch, features, precision
     assert set(features) <= set(torch.cpu.get_capabilities()) or "neon" in torch.cpu.get_capabilities()
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features)
     assert hardware.native_precision(torch.device("cpu")) == precision
+
+
+@pytest.mark.parametrize(("text", "black_px"), [("black-pad:8", 8), ("black-pad-file:8", 16)])
+def test_a_shift_is_in_pixels_of_the_networks_input(model, paths, text, black_px):
+    shown = load_input(model, paths[0], "drone", Perturbation.parse(text))
+    assert (shown[32].max(1) < 12).sum() == pytest.approx(black_px, abs=1)
 
 
 def test_perturbations():

@@ -97,3 +97,10 @@ def test_a_result_that_rounding_may_have_ranked_is_scored_again(released, capsys
     (runs["zeroshot"] / "record.json").write_text(json.dumps(record))
     assert cvgl.bench("zeroshot", "custom", **NETWORK)[0]["metrics"] == pytest.approx(metrics[runs["zeroshot"]][0])
     assert "Scoring d2s again" in capsys.readouterr().err
+
+
+def test_shifts_of_format_1_keep_their_own_meaning(released):
+    path = released[0]["zeroshot"] / "record.json"
+    path.write_text(path.read_text().replace('"perturbation": null', '"perturbation": "black-pad:10"'))
+    cvgl.bench("zeroshot", "custom", perturb="black-pad:10", **NETWORK)
+    assert {result.perturbation for result in read_record(path).results} == {"black-pad:10", "black-pad-file:10"}

@@ -1,8 +1,13 @@
+from pathlib import Path
+
+import fabricate
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 import torch.nn.functional as F
 from fabricate import RETRIEVAL_METHODS, tiny
+from timm.models import VisionTransformer
 from torch import nn
 
 import cvgl
@@ -11,7 +16,7 @@ from cvgl.datasets.custom import Custom
 from cvgl.models import MFAF, Sample4Geo
 from cvgl.models.mfaf import SOBEL_KERNELS, HighFrequency, LowFrequency
 from cvgl.models.parts.augment import PER_VIEW
-from cvgl.models.parts.backbone import Features
+from cvgl.models.parts.backbone import Backbone, Features
 from cvgl.models.parts.depthwise import use_fast_depthwise
 from cvgl.models.parts.heads import AxisGates
 from cvgl.models.parts.losses import cross_view_triplet
@@ -215,3 +220,36 @@ def test_an_epoch_is_planned_when_it_starts_and_may_use_the_current_model(town):
     fit(Mining(**tiny("sample4geo", sampler="places", max_steps=None, epochs=3)), Custom(town).load().train)
     assert [steps for steps, _ in planned] == [0, 3, 6] and len(planned[0][1]) == 12
     assert not torch.allclose(planned[0][1], planned[2][1], atol=1e-3)
+
+
+def test_lpn_keeps_its_views_apart_and_gives_ground_views_a_backbone_of_their_own(tmp_path, monkeypatch):
+    passes, extract = [], Backbone.forward
+    monkeypatch.setattr(Backbone, "forward", lambda self, x: passes.append((self, len(x))) or extract(self, x))
+    root = fabricate.university1652(tmp_path / "U")
+    run = cvgl.bench("lpn", "university1652", root=root, **tiny("lpn", max_steps=1, micro_batch=None))[0]["run"]
+    (aerial, ground), sizes = dict.fromkeys(net for net, _ in passes[:4]), [size for _, size in passes[:4]]
+    assert sizes == [4] * 4 and [net for net, _ in passes[:4]] == [aerial, aerial, ground, ground]
+    assert {"satellite", "drone", "street", "google"} <= set(pd.read_csv(next(Path(run).rglob("metrics.csv"))))
+    model, image = cvgl.load_model(run), root / "train/street/0839/1.jpg"
+    assert not np.allclose(model.embed(image, "street"), model.embed(image, "drone"), atol=1e-4)
+
+
+def test_fsra_builds_the_old_vit_for_its_weights_and_otherwise_owns_up():
+    old = VisionTransformer(embed_dim=768, depth=8, num_heads=8, mlp_ratio=3, qkv_bias=False).eval()
+    for block in old.blocks:
+        block.attn.scale, block.attn.fused_attn = 768**-0.5, False
+    torch.save(old.state_dict(), "old.pth")
+    model, images = cvgl.create_model("fsra", backbone_weights="old.pth", image_size=224), torch.rand(1, 3, 224, 224)
+    assert round(sum(p.numel() for p in model.backbone.parameters()) / 1e6) == 48 and not model.notes(model.recipe)
+    torch.testing.assert_close(
+        model.backbone.net.forward_features(images), old.forward_features(images), atol=1e-4, rtol=0
+    )
+    assert "substitute" in model.notes(model.recipe_class().parse(model.preset_options("paper")))[0]
+
+
+def test_uniabg_cuts_one_or_two_holes_where_dac_cuts_many():
+    torch.manual_seed(0)
+    hidden = {
+        name: (PER_VIEW[name](torch.ones(200, 3, 40, 40), False) == 0).float().mean((1, 2, 3)) for name in PER_VIEW
+    }
+    assert hidden["uniabg"].max() < 0.27 < 0.33 < hidden["dac"].max()  # the grid alone hides a quarter

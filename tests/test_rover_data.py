@@ -202,3 +202,11 @@ def test_an_unsupervised_methods_tiles_do_not_depend_on_the_truth(traverse, tmp_
     tables = [training_tiles(table, 16, tmp_path, supervised=False) for table in (frames, frames.assign(x_m=0.0))]
     pd.testing.assert_frame_equal(*tables)
     assert (tables[0].view == "satellite").sum() == 21**2
+
+
+def test_lusnar_without_its_maps_says_that_they_are_a_separate_download(cli, tmp_path):
+    root = fabricate.lusnar_tree(tmp_path / "raw_data", {8: 1})
+    shutil.rmtree(root / "Moon_8/sat_images")
+    assert (
+        "separate download" in cli("bench", "--method", "bev-ncc", "--dataset", "lusnar", "--root", root, status=2).err
+    )

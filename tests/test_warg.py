@@ -16,7 +16,7 @@ from cvgl.models import WARG
 from cvgl.models.parts.search import project, sliding_max
 from cvgl.models.parts.terrain import back_project
 from cvgl.models.warg.alignment import agreement
-from cvgl.models.warg.augment import move_maps
+from cvgl.models.warg.augment import degrade, move_maps
 from cvgl.models.warg.graph import Graph, build_graph
 from cvgl.training import fit
 
@@ -25,7 +25,7 @@ from cvgl.training import fit
 def trained(tmp_path_factory):
     """The `quick` preset, cut short."""
     results = cvgl.bench(
-        "warg", "demo-moon", split="val", max_steps=150, validations=0, out=tmp_path_factory.mktemp("runs")
+        "warg", "demo-moon", split="val", max_steps=200, validations=0, out=tmp_path_factory.mktemp("runs")
     )
     return cvgl.load_model(results[0]["run"]), results
 
@@ -182,3 +182,20 @@ def test_a_model_that_gives_nan_is_an_error_not_a_score(unseen, method):
     model.backbone.net.bn1.running_mean[0] = torch.nan
     with pytest.raises(cvgl.UsageError, match="NaN"):
         localizer(model)([queries.frame.iloc[0]()], map)
+
+
+def test_its_radius_is_calibrated_on_the_validation_split(trained):
+    assert 80 <= trained[1][0]["metrics"]["coverage"] <= 97 and (trained[0].calibration != 1).any()
+
+
+def test_degrading_comes_at_full_size_and_as_strongly_as_the_authors_library_makes_it(traverse, monkeypatch):
+    sizes = []
+    monkeypatch.setattr("cvgl.models.warg.model.degrade", lambda x, **_: sizes.append(x.shape[-1]) or x)
+    fit(WARG(**tiny("warg", image_size=128, max_steps=2)), YuTu2(traverse).load().train)
+    assert sizes == [128] * 4
+    torch.manual_seed(0)
+    grain = [
+        degrade(torch.full((64, 3, 64, 64), 0.5), written).diff().abs().flatten(1).median(1)[0]
+        for written in (False, True)
+    ]
+    assert grain[0].max() > 0.15 > 0.06 > grain[1].max()

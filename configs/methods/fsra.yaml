@@ -1,5 +1,6 @@
 paper:
   # A substitute: timm no longer has the 8-block, 768-wide "ViT-S" that FSRA used.
+  # With backbone_weights=vit_small_p16_224-15ec54c9.pth, that network is built in its place.
   backbone: vit_small_patch16_224.augreg_in21k_ft_in1k
   backbone_args: {drop_path_rate: 0.1}
   image_size: 256

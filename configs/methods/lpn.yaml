@@ -20,3 +20,7 @@ quick:
   dropout: 0.1
   backbone_levels: 3
   rings: 2
+
+datasets:
+  university1652:
+    paper: {extra_views: [street, google]}

@@ -13,3 +13,8 @@ quick:
   like: quick-retrieval
   image_size: 128
   max_steps: 220
+
+datasets:
+  sues200:
+    # It has 120 training places, and none may appear twice in a batch.
+    paper: {batch_size: 64}

@@ -1,6 +1,6 @@
 paper:
   backbone: convnext_base.fb_in22k_ft_in1k
-  augmentation: dac
+  augmentation: uniabg
   batch_size: 24
   image_size: 384
   resampling: bilinear

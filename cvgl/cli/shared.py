@@ -11,6 +11,7 @@ Root = Annotated[Path | None, Option(help="The dataset's folder; by default $CVG
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change an option; repeatable.")]
 Runs = Annotated[list[Path] | None, Argument(help="Folders of runs to merge; by default runs.")]
 Published = Annotated[bool, Option("--published", help="Add the papers' numbers, marked as quoted.")]
+Device = Annotated[str | None, Option(help="A GPU's index, cuda, mps or cpu; by default a CUDA GPU if there is one.")]
 Rerank = Annotated[str | None, Option(help="Re-rank with query-expansion.")]
 PROTOCOL_HELP = "full, or no-distractors to drop gallery places that no query shows."
 

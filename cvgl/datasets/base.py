@@ -24,6 +24,10 @@ Task = Retrieval
 """The usual kind of task."""
 
 
+class MissingData(UsageError):
+    pass
+
+
 @dataclass
 class Data:
     """A dataset as read. Image tables have `path`, `view`, `place` and perhaps `lat`, `lon` and `subset`."""
@@ -90,6 +94,10 @@ class Dataset(ABC):
                 gaps.append(f"{task.label}: no queries or no gallery, so the task is left out")
         return replace(data, tasks=tasks, gaps=gaps, columns=self.columns)
 
+    def read_extra_views(self, views: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
+        """Further training samples that few methods use, and what those lack."""
+        raise UsageError(f"{self.name} has no further training views. Set extra_views=[].")
+
     def readers(self, rows: pd.DataFrame) -> list[Callable[[], object]]:
         """Functions that between them open every file of these rows."""
         return [partial(read_rgb, path, 32) for path in rows.path.unique()]
@@ -102,7 +110,7 @@ class Dataset(ABC):
         if root := search_root(self.name, starts, self.holds_data, upwards=given is not None):
             return root
         wanted = f" for {' or '.join(self.marker)}" if self.marker else ""
-        raise UsageError(
+        raise MissingData(
             f"No {self.name} data found. Looked in and around {listing(path.absolute() for path in starts)}"
             f"{wanted}. Pass --root or set CVGL_DATA. {self.obtain}"
         )

@@ -54,7 +54,7 @@ class LuSNAR(RoverDataset):
         return _has_images(folder) or not any(map(_has_images, subfolders(folder.parent)))
 
     def read(self) -> Data:
-        scenes, gaps, errors = [], [], []
+        scenes, gaps, errors = [], [], list[str]()
         for folder in subfolders(self.root):
             number = folder.name.removeprefix("Moon_")
             if number == folder.name or not number.isdecimal() or not (split := self.split_of(int(number))):

@@ -1,7 +1,11 @@
 """University-1652: rendered drone views and satellite tiles of 1,652 university buildings."""
 
-from cvgl.datasets.base import Data, Dataset, Task
-from cvgl.datasets.folders import joined, scan_official
+from collections.abc import Sequence
+
+import pandas as pd
+
+from cvgl.datasets.base import Data, Dataset, Task, count_gap
+from cvgl.datasets.folders import joined, scan, scan_official
 from cvgl.utils.errors import unknown
 
 OFFICIAL_IMAGES = {
@@ -14,6 +18,7 @@ OFFICIAL_IMAGES = {
     "test/gallery_satellite": 951,
     "test/gallery_street": 2_921,
 }
+EXTRA_VIEWS, EXTRA_IMAGES = ("street", "google"), 11_663
 VIEWS = {"d": "drone", "s": "satellite", "g": "street"}
 TASKS = ("d2s", "s2d", "g2s", "s2g", "g2d", "d2g")
 
@@ -37,3 +42,10 @@ class University1652(Dataset):
         tables, gaps = scan_official(self.root, {name: OFFICIAL_IMAGES[name] for name in needed})
         tasks = [Task(name, tables[queries], tables[gallery]) for name, (queries, gallery) in folders.items()]
         return Data(joined(tables["train/drone"], tables["train/satellite"]), tasks, gaps)
+
+    def read_extra_views(self, views: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
+        for view in set(views) - set(EXTRA_VIEWS):
+            raise unknown("training view of university1652", view, EXTRA_VIEWS)
+        tables = {view: scan(self.root / "train" / view, view) for view in EXTRA_VIEWS}
+        gaps = count_gap("images in train/street and train/google", sum(map(len, tables.values())), EXTRA_IMAGES)
+        return joined(*(tables[view] for view in views)), gaps

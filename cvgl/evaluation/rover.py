@@ -1,7 +1,7 @@
 """Evaluate a pose method, or any `Embedder`, on a rover task."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -50,27 +50,37 @@ def load_map(rows: pd.DataFrame, perturbation: Perturbation | None) -> Map:
     return Map(degrade(map.image), map.projection) if degrade else map
 
 
-def _place_frames(localize: Localize, task: Rover, perturbation: Perturbation | None) -> Predictions:
-    queries = task.queries.reset_index(drop=True)
+def framed_groups(
+    queries: pd.DataFrame, by_stop: bool, perturbation: Perturbation | None, label: str
+) -> Iterator[tuple[pd.DataFrame, list[Frame], Map]]:
+    """This process's share of the frames that make one estimate. They come map by map, so each is encoded once."""
     inputs = queries[["frame", "map", "map_id"]]  # all that a method may see
-    # Grouped by map, so that each is loaded and encoded once.
-    together = queries.place if task.by_stop else queries.index
-    groups = my_share([rows for _, rows in inputs.groupby([queries.map_id, together])])
-    answers, map_id = [], None
-    with progress("Localizing", len(groups)) as advance:
+    groups = my_share(
+        [rows for _, rows in inputs.groupby([queries.map_id, queries.place if by_stop else queries.index])]
+    )
+    map_id = None
+    with progress(label, len(groups)) as advance:
         for rows, frames in zip(groups, prefetched(lambda rows: load_frames(rows, perturbation), groups), strict=True):
             if rows.map_id.iloc[0] != map_id:
                 map_id, map = rows.map_id.iloc[0], load_map(rows, perturbation)
-            fix = localize(frames, map)
-            correction_m = 0 if fix.position_m is None else fix.position_m - frames[0].prior_m[:2]
-            m_per_px = map.side_m() / map.image.shape[1]
-            answers += [
-                (row, frame.prior_m[:2] + correction_m, fix.uncertainty_m or np.nan, fix.placed, m_per_px)
-                for row, frame in zip(rows.index, frames, strict=True)
-            ]
+            yield rows, frames, map
             advance(1)
+
+
+def _place_frames(localize: Localize, task: Rover, perturbation: Perturbation | None) -> Predictions:
+    queries, answers = task.queries.reset_index(drop=True), []
+    for rows, frames, map in framed_groups(queries, task.by_stop, perturbation, "Localizing"):
+        fix = localize(frames, map)
+        correction_m = 0 if fix.position_m is None else fix.position_m - frames[0].prior_m[:2]
+        m_per_px = map.side_m() / map.image.shape[1]
+        answers += [
+            (row, frame.prior_m[:2] + correction_m, fix.uncertainty_m or np.nan, fix.placed, m_per_px)
+            for row, frame in zip(rows.index, frames, strict=True)
+        ]
     in_order = sorted((answer for part in from_all(answers) for answer in part), key=lambda answer: answer[0])
     _, position_m, uncertainty_m, placed, map_m_per_px = (np.array(column) for column in zip(*in_order, strict=True))
     error_m = np.linalg.norm(position_m - queries[["x_m", "y_m"]].to_numpy(), axis=1)
     details = {"position_m": position_m, "uncertainty_m": uncertainty_m, "placed": placed}
-    return Predictions(position_outcomes(error_m, map_m_per_px), details)
+    # A frame that is not placed claims nothing, so no radius of its holds the truth.
+    coverage = {"coverage": 100.0 * (error_m <= uncertainty_m)} if np.isfinite(uncertainty_m).any() else {}
+    return Predictions(position_outcomes(error_m, map_m_per_px) | coverage, details)

@@ -1,6 +1,7 @@
 """Retrieval methods on rover data: the map is cut into tiles, and the best tile's centre is the answer."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from PIL import Image
 
 from cvgl.datasets.columns import in_content_order
 from cvgl.geometry import Fix, Frame, Map
+from cvgl.geometry.fix import radius_holding
 from cvgl.geometry.tiling import UNIT_SQUARE, cut, tile_centres, tile_corners
 from cvgl.inference.embedder import Embedder
 from cvgl.inference.embedding import embed_images
@@ -73,6 +75,7 @@ class TileLocalizer:
         probability = np.exp((logits - logits.max()) / TEMPERATURE)
         probability /= probability.sum()
         position_m = centres_m[logits.argmax()].clip(prior_m - radius_m, prior_m + radius_m)
-        uncertainty_m = float(np.sqrt(probability @ ((centres_m - position_m) ** 2).sum(1)))
         x_m, y_m = (np.unique(axis) for axis in centres_m.T)
-        return Fix(position_m, uncertainty_m, probability.reshape(len(x_m), len(y_m)), x_m, y_m)
+        probability = probability.reshape(len(x_m), len(y_m))
+        fix = Fix(position_m, None, probability, x_m, y_m)
+        return replace(fix, uncertainty_m=radius_holding(fix, probability))

@@ -1,17 +1,20 @@
 """Scoring the validation split while a model trains."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from pytorch_lightning import Callback, Trainer
 
 from cvgl.datasets.tasks import BaseTask
+from cvgl.evaluation.calibration import calibrate
 from cvgl.evaluation.kinds import EVALUATORS
 from cvgl.metrics.names import headlines, lower_is_better
 from cvgl.metrics.summary import summarize
 from cvgl.utils.options import Role
 
-CURVE_QUERIES = 1000
+CURVE_QUERIES = {"retrieval": 1000, "rover": 40}
 
 
 class Validation(Callback):
@@ -20,8 +23,8 @@ class Validation(Callback):
     Inference options are at their defaults here, since they must not decide which weights are kept.
     """
 
-    def __init__(self, task: BaseTask) -> None:
-        self.task = task
+    def __init__(self, task: BaseTask, has_stops: bool = False) -> None:
+        self.task, self.has_stops = task, has_stops
         self.best: dict[str, Any] = {"error": float("inf"), "weights": {}}
 
     def state_dict(self) -> dict[str, Any]:
@@ -45,17 +48,29 @@ class Validation(Callback):
             self.best = {"error": error, "weights": {name: x.to("cpu", copy=True) for name, x in weights.items()}}
 
     def on_fit_end(self, trainer: Trainer, model: Any) -> None:
-        model.load_state_dict(self.best["weights"], strict=False)
+        model.load_state_dict(model.state_dict() | self.best["weights"])
+        if model.calibrates:
+            came_from = model.device  # Lightning has already moved it off the GPU
+            with _default_inference(model.to(trainer.strategy.root_device)):
+                calibrate(model, self.task.queries, self.has_stops)
+            model.to(came_from)
 
     def _score(self, model: Any) -> dict[str, float]:
-        task, recipe = self.task, model.recipe
-        if not recipe.keep_best and len(task.queries) > CURVE_QUERIES and getattr(task, "pairs", None) is None:
-            task = replace(task, queries=task.queries.sort_values("content").head(CURVE_QUERIES))
-        model.recipe = recipe.with_defaults(Role.INFERENCE)
-        try:
+        task, recipe, most = self.task, model.recipe, CURVE_QUERIES.get(self.task.kind, 100)
+        if not recipe.keep_best and len(task.queries) > most and getattr(task, "pairs", None) is None:
+            task = replace(task, queries=task.queries.sort_values("content").head(most))
+        with _default_inference(model):
             return summarize(EVALUATORS[task.kind](model, cached=False)(task).outcomes)
-        finally:
-            model.recipe = recipe
+
+
+@contextmanager
+def _default_inference(model: Any) -> Iterator[None]:
+    recipe = model.recipe
+    model.recipe = recipe.with_defaults(Role.INFERENCE)
+    try:
+        yield
+    finally:
+        model.recipe = recipe
 
 
 def _is_due(model: Any) -> bool:

@@ -11,7 +11,7 @@ from pytorch_lightning import Callback
 from cvgl.datasets.base import Dataset
 from cvgl.evaluation.tiles import training_tiles
 from cvgl.evaluation.validation import Validation
-from cvgl.experiments.study import Study, Training, open_study, training_of
+from cvgl.experiments.study import Study, Training, extra_views, open_study, training_of
 from cvgl.models.card import with_hashes
 from cvgl.models.retrieval import RetrievalMethod
 from cvgl.registry import dataset_class
@@ -35,7 +35,8 @@ class StudySamples(Samples):
         return table if supervised else table.drop(columns=self.study.data.columns.truth, errors="ignore")
 
     def callbacks(self) -> Sequence[Callback]:
-        return [Validation(self.training.validation)] if self.training.validation else []
+        has_stops = any(getattr(task, "by_stop", False) for task in self.study.data.tasks)
+        return [Validation(self.training.validation, has_stops)] if self.training.validation else []
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
@@ -61,8 +62,12 @@ class DataModule(StudySamples):
         self.subset = subset
 
     def setup(self, stage: str) -> None:
-        self.study = open_study(self.dataset, None, trains=True, earlier=self.model.card)
-        self.training = training_of(self.dataset, self.study.data, self.model.recipe, self.subset)
+        self.study = open_study(
+            self.dataset, None, trains=True, earlier=self.model.card, extra_views=extra_views(self.model.recipe)
+        )
+        self.training = training_of(
+            self.dataset, self.study.data, self.model.recipe, self.subset, self.model.calibrates
+        )
         self.temporary = tempfile.TemporaryDirectory()
         self.data_name, self.scratch = self.training.name, Path(self.temporary.name)
         super().setup(stage)

@@ -59,6 +59,7 @@ def upgraded(record: Record, plan: Plan, identity: Identity) -> Record:
             "identity": identity.key,
             "code": identity.card.code,
             "lineage": identity.card.lineage,
+            "notes": plan.method.notes(recipe),
             "recipe": storable(recipe),
             "changes": {name: value for name, value in record.changes.items() if name in storable(recipe)},
             "results": [result.model_copy(update={"inference": inference}) for result in record.results],

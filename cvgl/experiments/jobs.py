@@ -10,6 +10,7 @@ from cvgl import registry
 from cvgl.datasets.base import Dataset
 from cvgl.evaluation.base import Conditions
 from cvgl.evaluation.kinds import EVALUATORS
+from cvgl.experiments.study import extra_views
 from cvgl.inference.perturb import Perturbation
 from cvgl.models.base import Method
 from cvgl.models.card import Card
@@ -68,6 +69,10 @@ class Plan:
     @property
     def method_name(self) -> str:
         return registry.name_of("method", self.method)
+
+    @property
+    def extra_views(self) -> list[str]:
+        return extra_views(self.recipe)
 
     @property
     def trains(self) -> bool:

@@ -110,10 +110,11 @@ class Record(BaseModel):
     hardware: str
     created: str
     training_s: float | None
-    # Format 1 lacks the next four.
+    # Format 1 lacks the next five.
     code: str = FORMAT_1_CODE  # a shipped method's revision, or a hash of any other's source
     identity: str | None = None  # equal for runs that are the same run
     weights_sha256: str | None = None
+    notes: list[str] = []  # the method's own, on this recipe
     self_reported: bool = False  # cvgl was given the vectors, and did not make them
     results: list[Result]
 
@@ -146,6 +147,10 @@ def _migrated(contents: dict[str, Any]) -> dict[str, Any]:
     if contents["schema_version"] == 1:
         for result in contents["results"]:
             result["kind"] = "rover" if result["gallery"] is None else "retrieval"
+            if result["gallery"] is not None:  # its shifts were in pixels of the file
+                result["perturbation"] = result["perturbation"] and result["perturbation"].replace(
+                    "-pad:", "-pad-file:"
+                )
     return contents
 
 

@@ -50,11 +50,16 @@ def in_table_order(runs: Sequence[Run]) -> list[tuple[Path, Result]]:
 def run_plan(plan: Plan, out: Path, wandb: bool = False, scored: bool = True) -> list[Run]:
     """One run for each model that the job trains. Without `scored`, no test is touched."""
     split = plan.job.split if scored else None
-    study = open_study(plan.dataset(plan.job.root, **plan.dataset_options), split, plan.trains, plan.card)
+    study = open_study(
+        plan.dataset(plan.job.root, **plan.dataset_options), split, plan.trains, plan.card, plan.extra_views
+    )
     if not plan.trains:
         return [_complete(plan, study, None, out, wandb)]
+    assert issubclass(plan.method, Trainable)
     subsets = subsets_to_train(study.data, plan.recipe, split)
-    trainings = [training_of(study.dataset, study.data, plan.recipe, subset) for subset in subsets]
+    trainings = [
+        training_of(study.dataset, study.data, plan.recipe, subset, plan.method.calibrates) for subset in subsets
+    ]
     return [_complete(plan, study, training, out, wandb) for training in trainings]
 
 
@@ -171,5 +176,6 @@ def new_record(identity: Identity, model: Any, training_s: float | None = None) 
         hardware=hardware.describe(),
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         training_s=training_s,
+        notes=model.notes(model.recipe),
         results=[],
     )

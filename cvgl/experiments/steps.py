@@ -9,7 +9,7 @@ from cvgl.models.card import MODEL_FILE
 from cvgl.utils.console import say
 from cvgl.utils.distributed import world_size
 from cvgl.utils.errors import UsageError, listing
-from cvgl.utils.hardware import explaining_memory, release_memory
+from cvgl.utils.memory import explaining_memory, release_memory
 from cvgl.utils.options import Options
 
 

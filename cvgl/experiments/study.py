@@ -1,5 +1,6 @@
 """A dataset made ready for one job: read, identified by content, and checked."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,7 +36,12 @@ class Training:
     fingerprint: str
 
 
-def load_usable(dataset: Dataset, split: str | None, trains: bool) -> Data:
+def extra_views(recipe: Any) -> list[str]:
+    """The further training views that a recipe asks of its dataset."""
+    return getattr(recipe, "extra_views", [])
+
+
+def load_usable(dataset: Dataset, split: str | None, trains: bool, extra_views: Sequence[str] = ()) -> Data:
     """Without reading any image. `split` is the one to score, if any."""
     data = dataset.load()
     if data.errors:
@@ -43,6 +49,9 @@ def load_usable(dataset: Dataset, split: str | None, trains: bool) -> Data:
         raise UsageError(f"{dataset.name} cannot be used as it is (`cvgl data check` lists everything):\n{problems}")
     if split and not any(task.split == split for task in data.tasks):
         raise UsageError(f"{dataset.root} has no {split} queries to score. {listing(data.gaps, 3, '; ')}")
+    if trains and extra_views:
+        more, gaps = dataset.read_extra_views(extra_views)
+        data.train, data.gaps = pd.concat([data.train, more], ignore_index=True), data.gaps + gaps
     if trains and data.train.empty:
         raise UsageError(
             f"{dataset.root} has no training samples. Train on another dataset, then test here with --checkpoint."
@@ -50,9 +59,11 @@ def load_usable(dataset: Dataset, split: str | None, trains: bool) -> Data:
     return data
 
 
-def open_study(dataset: Dataset, split: str | None, trains: bool, earlier: Card | None) -> Study:
+def open_study(
+    dataset: Dataset, split: str | None, trains: bool, earlier: Card | None, extra_views: Sequence[str] = ()
+) -> Study:
     """`earlier` describes the weights that are evaluated, or that training starts from."""
-    data = load_usable(dataset, split, trains)
+    data = load_usable(dataset, split, trains, extra_views)
     if not trains:
         data.tasks = [task for task in data.tasks if task.split == split]
     seen = set(earlier.seen_images.split()) if earlier else set()
@@ -103,7 +114,7 @@ def validation_task(dataset: Dataset, data: Data, recipe: Any, subset: str | Non
     return task
 
 
-def training_of(dataset: Dataset, data: Data, recipe: Any, subset: str | None) -> Training:
+def training_of(dataset: Dataset, data: Data, recipe: Any, subset: str | None, calibrates: bool) -> Training:
     """`data` must have been `identified`."""
     name = dataset.name
     if "subset" in data.train:
@@ -114,4 +125,7 @@ def training_of(dataset: Dataset, data: Data, recipe: Any, subset: str | None) -
     fingerprint = digest([sorted(table.identity)])[:16]
     if validation and recipe.keep_best:  # its priors too, and so the search radius, decide which epoch is kept
         fingerprint = digest(fingerprint, validation.fingerprint())[:16]
+    elif validation and calibrates:  # which draws priors of its own
+        frames = data.columns.identified(validation.queries, training=True)
+        fingerprint = digest(fingerprint, sorted(frames.identity))[:16]
     return Training(name, subset, table, validation, fingerprint)

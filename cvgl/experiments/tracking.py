@@ -3,19 +3,12 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 
 from pytorch_lightning.loggers import Logger, WandbLogger
 
 from cvgl.experiments.records import Result
 from cvgl.models.card import Card
-from cvgl.utils.errors import UsageError
-
-
-def require_wandb() -> None:
-    if not find_spec("wandb"):
-        raise UsageError("--wandb needs the wandb package: pip install wandb")
 
 
 @contextmanager

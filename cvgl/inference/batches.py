@@ -1,5 +1,6 @@
 """Images through a network: each batch is decoded while the last one computes."""
 
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 
@@ -10,10 +11,12 @@ from torch import Tensor
 from cvgl.utils.console import progress
 from cvgl.utils.errors import not_finite
 from cvgl.utils.images import ImageSource, Size
+from cvgl.utils.memory import free_memory_bytes, is_out_of_memory
 from cvgl.utils.parallel import chunks, prefetched
 
 # Pixels per batch. A CPU is fastest while activations fit its caches; a GPU wants far more.
-BATCH_PIXELS = {"cpu": 2**18, "cuda": 2**23}
+BATCH_PIXELS = {"cpu": 2**18, "cuda": 2**23, "mps": 2**21}
+BYTES_PER_PIXEL = 1000  # that a large backbone's activations take at their peak
 
 
 def as_float(images: Tensor) -> Tensor:
@@ -30,15 +33,28 @@ def run_batches(
     label: str | None = None,
 ) -> Iterator[np.ndarray]:
     """Yield `compute` of each batch of loaded images, in order."""
-    batch_size = max(BATCH_PIXELS.get(device.type, BATCH_PIXELS["cpu"]) // (size_px[0] * size_px[1]), 1)
+    pixels = BATCH_PIXELS.get(device.type, BATCH_PIXELS["cpu"])
+    batch_size = at_once = max(min(pixels, free_memory_bytes(device) // BYTES_PER_PIXEL) // math.prod(size_px), 1)
 
     def load_batch(some: Sequence[ImageSource]) -> Tensor:
         return torch.from_numpy(np.stack([load(source) for source in some]))
 
+    def compute_in_parts(images: Tensor) -> np.ndarray:
+        nonlocal at_once
+        while True:
+            try:
+                return np.concatenate(
+                    [compute(as_float(part.to(device))).float().cpu().numpy() for part in images.split(at_once)]
+                )
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error) or min(at_once, len(images)) == 1:
+                    raise
+            at_once = min(at_once, len(images)) // 2
+
     batches = chunks(sources, batch_size)
     with progress(label, len(sources)) as advance:
         for some, images in zip(batches, prefetched(load_batch, batches), strict=True):
-            values = compute(as_float(images.to(device))).float().cpu().numpy()
+            values = compute_in_parts(images)
             if (bad := np.argwhere(~np.isfinite(values))).size:
                 source = some[bad[0, 0]]
                 raise not_finite(source if isinstance(source, str | os.PathLike) else "an image")

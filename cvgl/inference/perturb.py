@@ -1,16 +1,17 @@
-"""Degradations applied at evaluation, to the images as stored, so that every method sees the same."""
+"""Degradations applied at evaluation. Most act on the images as stored, so that every method sees the same."""
 
 import math
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from cvgl.utils.errors import UsageError, unknown
-from cvgl.utils.images import ImageSource, Resampling, Size, read_rgb, resize
+from cvgl.utils.images import ImageSource, Resampling, Size, load_resized, read_rgb, resize
 
 
 def _shift(rgb: np.ndarray, pixels: float, border: int) -> np.ndarray:
@@ -42,11 +43,14 @@ class Kind(NamedTuple):
     least: float
     most: float
     overhead: bool = False
+    on_input: bool = False  # it acts after resizing, in pixels of the network's input
 
 
 KINDS = {
-    "black-pad": Kind(lambda rgb, px: _shift(rgb, px, cv2.BORDER_CONSTANT), 0, 4096),
-    "flip-pad": Kind(lambda rgb, px: _shift(rgb, px, cv2.BORDER_REFLECT), 0, 4096),
+    "black-pad": Kind(partial(_shift, border=cv2.BORDER_CONSTANT), 0, 4096, on_input=True),
+    "flip-pad": Kind(partial(_shift, border=cv2.BORDER_REFLECT), 0, 4096, on_input=True),
+    "black-pad-file": Kind(partial(_shift, border=cv2.BORDER_CONSTANT), 0, 4096),
+    "flip-pad-file": Kind(partial(_shift, border=cv2.BORDER_REFLECT), 0, 4096),
     "blur": Kind(lambda rgb, px: cv2.blur(rgb, (round(px), 1)), 1, 4096),
     "occlusion": Kind(_occlude, 0, 1),
     "illumination": Kind(_relight, 0, 1),
@@ -78,6 +82,8 @@ class Perturbation:
 
     def load(self, source: ImageSource, size_px: Size, resampling: Resampling) -> np.ndarray:
         """The degraded image, at a network's input size."""
+        if KINDS[self.name].on_input:
+            return self(load_resized(source, size_px, resampling))
         return resize(self(read_rgb(source)), size_px, resampling)
 
     def __str__(self) -> str:

@@ -18,7 +18,7 @@ from cvgl.models.storage import save_model
 from cvgl.registry import name_of
 from cvgl.utils.errors import UsageError
 from cvgl.utils.files import StrPath
-from cvgl.utils.hardware import DTYPES, Precision, native_precision
+from cvgl.utils.hardware import Precision, autocast, native_precision, true_to
 from cvgl.utils.hashes import digest, file_digests
 from cvgl.utils.options import Options, Role, amended
 from cvgl.utils.source import is_shipped, source_digest
@@ -78,6 +78,11 @@ class Method(LightningModule):
         return f"source {digest(source_digest(cls, cls.recipe_class()), max(revisions))[:12]}"
 
     @classmethod
+    def notes(cls, recipe: Any) -> list[str]:
+        """What a leaderboard must say of this recipe, such as where it stands in for the authors'."""
+        return []
+
+    @classmethod
     def rename_released(cls, state: dict[str, Tensor]) -> dict[str, Tensor]:
         """Give the tensors of a checkpoint that the method's authors released this module's names."""
         raise UsageError(f"{name_of('method', cls)} reads only the model.safetensors files that cvgl writes.")
@@ -107,15 +112,14 @@ class Method(LightningModule):
         return self.fixed_precision or self.precision or native_precision(self.device)
 
     def autocast(self) -> torch.autocast:
-        precision = self.active_precision
-        return torch.autocast(self.device.type, DTYPES[precision], enabled=precision != "fp32")
+        return autocast(self.device, self.active_precision)
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
         was_training = self.training
         self.eval()
         try:
-            with torch.no_grad():
+            with torch.no_grad(), true_to(self.active_precision):
                 yield
         finally:
             self.train(was_training)

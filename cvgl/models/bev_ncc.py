@@ -23,6 +23,7 @@ class BevNccRecipe(PoseRecipe):
 
 
 class BevNcc(PoseMethod):
+    revision = 2
     fixed_precision = "fp32"  # it has no network
     recipe: BevNccRecipe
 

@@ -23,6 +23,8 @@ from cvgl.utils.console import warn
 from cvgl.utils.distributed import from_all, gathered, my_rows, my_share, whole
 from cvgl.utils.errors import UsageError, listing
 
+TRIAL_STEPS = 10  # a run this short only tries things out
+
 
 class PairedRecipe(TrainingRecipe, RetrievalRecipe):
     sampler: Literal["pairs", "places"] = "pairs"  # an epoch visits every drone view, or every place
@@ -40,11 +42,23 @@ class PairedMethod(Trainable, RetrievalMethod):
     """Subclasses give `pair_losses`. `drone` stands for whichever view is not the satellite's."""
 
     views_apart: ClassVar[bool] = False  # in training, so that BatchNorm never sees them mixed
+    least_batch: ClassVar[int] = 2  # of pairs, for a sound training
     recipe: PairedRecipe
 
     def pair_losses(self, satellite: Features, drone: Features, places: Tensor) -> dict[str, Tensor]:
         """Losses on the whole batch, gathered from all devices. Row i of each argument is one place."""
         raise NotImplementedError
+
+    @classmethod
+    def check_recipe(cls, recipe: Any, devices: int) -> None:
+        super().check_recipe(recipe, devices)
+        can_spoil = recipe.pretrained and (recipe.max_steps is None or recipe.max_steps > TRIAL_STEPS)
+        if can_spoil and recipe.batch_size < cls.least_batch:
+            raise UsageError(
+                f"batch_size={recipe.batch_size} gives a contrastive loss too few negatives, and training would leave "
+                f"the backbone worse than it began. Use at least {cls.least_batch}. To save memory, leave batch_size "
+                "as it is: micro_batch fits the device by itself, or --set micro_batch=N, and keeps the same step."
+            )
 
     @classmethod
     def check_samples(cls, recipe: Any, table: pd.DataFrame) -> None:
@@ -104,7 +118,8 @@ class PairedMethod(Trainable, RetrievalMethod):
             features = self.features(some, view)
             return features.map, features.pooled
 
-        alike = type(self).extract is RetrievalMethod.extract and len({each.shape for each in images}) == 1
+        shared = type(self).extract is RetrievalMethod.extract and len(set(map(self.backbone_for, views))) == 1
+        alike = shared and len({each.shape for each in images}) == 1
         if alike and not self.views_apart:  # one pass is faster than several small ones
             together = torch.cat(list(images))
             (outputs,) = self.splitter([(partial(tensors, views[0]), [together[my_rows(len(together))]])])

@@ -1,14 +1,15 @@
 """Pose methods: frames and a map become a position and a probability map."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
-import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
 
 from cvgl.geometry import Fix, Frame, Map
+from cvgl.geometry.fix import radius_holding
 from cvgl.models.base import Method
 from cvgl.models.parts.search import Evidence, best_offset
 from cvgl.utils.errors import UsageError, not_finite
@@ -63,10 +64,22 @@ class PoseMethod(Method):
             offset_m, logits = best_offset(views, axis_m, self.recipe.refine)
         if not logits.isfinite().all():
             raise not_finite("a frame")
-        probability = logits.flatten().double().softmax(0).view_as(logits).cpu().numpy()
-        axis, offset = axis_m.double().cpu().numpy(), offset_m.double().cpu().numpy()
-        squared_m2 = (axis[:, None] - offset[0]) ** 2 + (axis - offset[1]) ** 2
-        cell_m2 = (axis[1] - axis[0]) ** 2 / 6  # the spread within one cell
-        x_m, y_m = frames[0].prior_m[:2]
-        uncertainty_m = float(np.sqrt((probability * squared_m2).sum() + cell_m2))
-        return Fix(frames[0].prior_m[:2] + offset, uncertainty_m, probability, x_m + axis, y_m + axis)
+        sharpness, scale = self.calibration_for(len(views))
+        probability = (sharpness * logits.cpu().double()).flatten().softmax(0).view(logits.shape).numpy()
+        axis, offset, (x_m, y_m) = axis_m.cpu().double().numpy(), offset_m.cpu().double().numpy(), frames[0].prior_m[:2]
+        fix = Fix(frames[0].prior_m[:2] + offset, None, probability, x_m + axis, y_m + axis)
+        return replace(fix, uncertainty_m=scale * radius_holding(fix, probability))
+
+    def calibration_for(self, views: int) -> Sequence[float]:
+        """Factors on the logits and on the radius."""
+        calibration = getattr(self, "calibration", None)
+        return (1, 1) if calibration is None else calibration[int(views > 1)].tolist()
+
+    def set_calibration(self, factors: Sequence[Sequence[float]] | None) -> None:
+        """For one view and for several. None leaves logits and radius as they are."""
+        self.register_buffer("calibration", torch.tensor(factors or [[1.0, 1.0]] * 2, device=self.device))
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        if hasattr(self, "calibration"):
+            state.setdefault(f"{prefix}calibration", torch.ones(2, 2))  # files of format 1 have none
+        super()._load_from_state_dict(state, prefix, *rest)

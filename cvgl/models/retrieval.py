@@ -42,7 +42,10 @@ class RetrievalMethod(Method):
 
     def extract(self, images: Tensor, view: str = "drone") -> Features:
         with self.autocast():
-            return self.backbone(images.contiguous(memory_format=torch.channels_last))._replace(view=view)
+            return self.backbone_for(view)(images.contiguous(memory_format=torch.channels_last))._replace(view=view)
+
+    def backbone_for(self, view: str) -> Backbone:
+        return self.backbone
 
     def describe(self, features: Features) -> Tensor:
         """(B, parts, D) embeddings. Each part weighs the same in the final vector."""

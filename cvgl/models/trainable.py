@@ -20,7 +20,8 @@ from cvgl.models.parts.splitting import Splitter
 from cvgl.models.schedule import Progress, TrainingRecipe
 from cvgl.utils.distributed import rank, world_size
 from cvgl.utils.errors import UsageError
-from cvgl.utils.hardware import is_out_of_memory
+from cvgl.utils.hardware import true_to
+from cvgl.utils.memory import is_out_of_memory
 from cvgl.utils.parallel import prefetched
 
 
@@ -39,18 +40,24 @@ class Trainable(Method):
     """Subclasses give `plan_epoch`, `load_batch` and `losses`."""
 
     supervision: ClassVar[Supervision] = "supervised"
+    calibrates: ClassVar[bool] = False  # its uncertainty is fitted on the validation split when training ends
     not_copied: ClassVar[tuple[str, ...]] = ("table", "splitter", "_load")  # they belong to one training
     recipe: TrainingRecipe
 
     def attach(self, table: pd.DataFrame, seed: int = 0) -> None:
         """Take the training samples, and size whatever depends on them."""
-        if self.recipe.batch_size % world_size():
-            raise UsageError(f"batch_size={self.recipe.batch_size} must be a multiple of the {world_size()} devices.")
+        self.check_recipe(self.recipe, world_size())
         self.table, self.seed = in_content_order(table), seed
         self.card.seen_images, self.card.seed = with_hashes(self.card.seen_images, short_hashes(self.table)), seed
         self.progress = Progress()
         self.splitter = Splitter(self, self.recipe.micro_batch, self.recipe.grad_checkpointing)
         self.step_values: dict[str, float] = {}  # the latest step's losses, and whatever a method adds
+
+    @classmethod
+    def check_recipe(cls, recipe: Any, devices: int) -> None:
+        """Refuse, before any work, options that are fine for a finished model and not for a training."""
+        if recipe.batch_size % devices:
+            raise UsageError(f"batch_size={recipe.batch_size} must be a multiple of the {devices} devices.")
 
     @classmethod
     def check_samples(cls, recipe: Any, table: pd.DataFrame) -> None:
@@ -174,7 +181,8 @@ class Trainable(Method):
         state, restore_statistics = copy.deepcopy(self.training_state()), self.splitter.statistics_now()
         while True:
             try:
-                return super().optimizer_step(*args, **kwargs)
+                with true_to(self.active_precision):
+                    return super().optimizer_step(*args, **kwargs)
             except (RuntimeError, MemoryError) as error:
                 # Other devices would be waiting in the middle of the step.
                 if not is_out_of_memory(error) or world_size() > 1 or not self.splitter.shrink():

@@ -132,7 +132,7 @@ def _notes(record: Record, results: Sequence[Result], complete: bool) -> list[st
         result.precision: result.precision not in ("fp32", ""),
         "scored by an earlier cvgl": result.revision < SCORING_REVISION,
     }
-    return [note for note, applies in notes.items() if applies]
+    return record.notes + [note for note, applies in notes.items() if applies]
 
 
 def _left_out(group: Sequence[Scored], by_seed: dict[int, Scored]) -> list[str]:

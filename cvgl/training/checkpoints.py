@@ -13,6 +13,7 @@ from zipfile import ZipFile
 import torch
 from lightning_fabric.plugins import TorchCheckpointIO
 from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from cvgl.utils.console import say
 from cvgl.utils.distributed import from_first, world_size
@@ -50,6 +51,7 @@ class Resumable(Callback):
         self.started_at = time.monotonic()
         self.save_at = self.started_at + INTERVAL_S
         self.all_saved, self.terminating = True, False
+        self.previous_handler: Any = None
 
     @property
     def elapsed_s(self) -> float:
@@ -59,19 +61,33 @@ class Resumable(Callback):
     def heeding_sigterm(self) -> Iterator[None]:
         """Stop at once if there is nothing to lose, as while a stage is planned, and otherwise after the step."""
 
-        def terminate(*_: Any) -> None:
-            self.terminating = True
-            if self.all_saved or not self.path or world_size() > 1:
-                raise SystemExit(TERMINATED)
-
         if threading.current_thread() is not threading.main_thread():
             yield
             return
-        previous = signal.signal(signal.SIGTERM, terminate)
+        self.previous_handler = signal.signal(signal.SIGTERM, self._on_sigterm)
         try:
             yield
+        except SIGTERMException:  # left alone, it exits with status 0, as if the run had finished
+            raise SystemExit(TERMINATED) from None
         finally:
-            signal.signal(signal.SIGTERM, previous)
+            signal.signal(signal.SIGTERM, self.previous_handler)
+
+    def _on_sigterm(self, *_: Any) -> None:
+        self.terminating = True
+        if self.all_saved or not self.path or world_size() > 1:
+            self._pass_signal_on()
+
+    def _pass_signal_on(self) -> None:
+        """The program's own handler decides. A cluster's launcher, for one, waits for its signal to requeue."""
+        if self.previous_handler == signal.SIG_DFL:
+            raise SystemExit(TERMINATED)
+        if callable(self.previous_handler):
+            self.previous_handler(signal.SIGTERM, None)
+        self.terminating = False
+
+    def on_train_start(self, trainer: Trainer, model: Any) -> None:
+        if self.previous_handler is not None:
+            signal.signal(signal.SIGTERM, self._on_sigterm)  # in place of Lightning's
 
     def state_dict(self) -> dict[str, Any]:
         return {"elapsed_s": self.elapsed_s}
@@ -87,8 +103,10 @@ class Resumable(Callback):
             say(f"Resuming after step {model.progress.steps_done:,}")
 
     def on_train_batch_start(self, trainer: Trainer, model: Any, *_: Any) -> None:
-        if model.n_stages > 1 and model.progress.step == 0:
+        if self.terminating or (model.n_stages > 1 and model.progress.step == 0):
             self._save(trainer)
+        if self.terminating:
+            self._pass_signal_on()
         self.all_saved = False
 
     def on_train_batch_end(self, trainer: Trainer, model: Any, *_: Any) -> None:
@@ -96,12 +114,7 @@ class Resumable(Callback):
         if between_stages or self.terminating or from_first(time.monotonic() >= self.save_at):
             self._save(trainer)
         if self.terminating:
-            raise SystemExit(TERMINATED)
-
-    def on_exception(self, trainer: Trainer, model: Any, exception: BaseException) -> None:
-        """A signal that came while an epoch was being planned leaves the model as its last step did."""
-        if self.terminating and not self.all_saved and world_size() == 1 and model.progress.epoch_finished:
-            self._save(trainer)
+            self._pass_signal_on()
 
     def _save(self, trainer: Trainer) -> None:
         if self.path:

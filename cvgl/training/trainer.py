@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
-from lightning_fabric.plugins.environments import LightningEnvironment
+import torch
 from pytorch_lightning import Trainer
 from pytorch_lightning.loggers import Logger
+from pytorch_lightning.strategies import DDPStrategy
 
 from cvgl.models.trainable import Trainable
 from cvgl.training.checkpoints import AtomicCheckpointIO, Resumable
@@ -16,6 +17,7 @@ from cvgl.training.display import Display
 from cvgl.training.samples import Samples
 from cvgl.utils import hardware
 from cvgl.utils.distributed import devices_per_node, world_size
+from cvgl.utils.processes import Launched
 
 
 def fit(
@@ -38,12 +40,12 @@ def fit(
         warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
         trainer = Trainer(
             accelerator=device.type,
-            devices=[device.index] if device.index and not several else devices_per_node(),
+            devices=[device.index] if device.index else 1,
             num_nodes=world_size() // devices_per_node(),
-            strategy="ddp_find_unused_parameters_true" if several else "auto",
+            strategy=_across_devices(device) if several else "auto",
             # Methods choose what runs in half precision; only fp16 needs Lightning's loss scaling.
             precision="16-mixed" if model.active_precision == "fp16" else "32-true",
-            plugins=[AtomicCheckpointIO()] if several else [AtomicCheckpointIO(), LightningEnvironment()],
+            plugins=[AtomicCheckpointIO(), Launched()],
             callbacks=[display, resumable],
             logger=list(loggers) or False,
             enable_checkpointing=False,
@@ -57,3 +59,8 @@ def fit(
         )
     model.to(device)
     return resumable.elapsed_s
+
+
+def _across_devices(mine: torch.device) -> DDPStrategy:
+    """A process may see only its own GPU, and it needs to know no other."""
+    return DDPStrategy(parallel_devices=[mine] * devices_per_node(), find_unused_parameters=True)

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from rich.console import Console
 
-LOG_LINE_INTERVAL_S = 60
+FIRST_LOG_LINE_S, LOG_LINE_INTERVAL_S = 15, 60
 
 stderr = Console(stderr=True, markup=False, emoji=False, highlight=False)
 
@@ -35,15 +35,15 @@ def progress(label: str | None, total: int, done: int = 0) -> Iterator[Callable[
     shown = bool(label) and stderr.is_terminal
     with bars.Progress(*columns, console=stderr, transient=True, disable=not shown, speed_estimate_period=600) as bar:
         task_id = bar.add_task(label or "", total=total, completed=done, note="")
-        task, logged_at = bar.tasks[0], time.monotonic()
+        task, log_at = bar.tasks[0], time.monotonic() + FIRST_LOG_LINE_S
 
         def advance(steps: int, note: str = "") -> None:
-            nonlocal logged_at
+            nonlocal log_at
             bar.advance(task_id, steps)
             task.fields["note"] = note
-            if label and not shown and time.monotonic() - logged_at > LOG_LINE_INTERVAL_S:
-                logged_at = time.monotonic()
-                left = timedelta(seconds=task.time_remaining or 0)
-                say(f"{label}: {task.completed:,.0f}/{total:,}, {left} left {note}".strip())
+            if label and not shown and time.monotonic() > log_at and task.time_remaining:
+                log_at = time.monotonic() + LOG_LINE_INTERVAL_S
+                left = timedelta(seconds=task.time_remaining)
+                say(f"{label}: {task.completed:,.0f}/{total:,}, {left} left" + (f"; {note}" if note else ""))
 
         yield advance

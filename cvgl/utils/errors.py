@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib import import_module
+from typing import Any
 
 
 class UsageError(ValueError):
@@ -27,3 +29,11 @@ def not_finite(what: object) -> UsageError:
         f"The model gave NaN or infinite values for {what}. Its weights may have diverged (lower lr); "
         "otherwise try --precision fp32."
     )
+
+
+def require(module: str, purpose: str, extra: str) -> Any:
+    """Import an optional library."""
+    try:
+        return import_module(module)
+    except ImportError:
+        raise UsageError(f"{purpose} needs {module}: pip install {module}, or cvgl's extra '{extra}'.") from None

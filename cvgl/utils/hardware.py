@@ -1,29 +1,92 @@
-"""The device and its fastest safe precision."""
+"""The device, and its fastest safe precision."""
 
-import gc
 import os
 import platform
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-import psutil
 import torch
-import torch.distributed as dist
 
-from cvgl.utils.console import stderr
-from cvgl.utils.distributed import devices_per_node, rank, world_size
+from cvgl.utils.console import warn
+from cvgl.utils.distributed import world_size
 from cvgl.utils.errors import UsageError
 
 Precision = Literal["fp32", "bf16", "fp16"]
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+DEVICE_SETTING = "CVGL_DEVICE"  # in the environment, so that the processes of a launch inherit it
+NVIDIA_GPUS = Path("/proc/driver/nvidia/gpus")
 
 
 def default_device() -> torch.device:
-    if torch.cuda.is_available():
+    if name := os.environ.get(DEVICE_SETTING):
+        return _named_device(name)
+    if torch.cuda.is_available() and _runs_kernels():
         return torch.device("cuda", torch.cuda.current_device())
+    _warn_of_idle_gpu()
     return torch.device("cpu")
+
+
+@contextmanager
+def using_device(name: str | int | None) -> Iterator[None]:
+    """A CUDA index, `cuda`, `mps` or `cpu`. None leaves the choice as it is."""
+    if name is None:
+        yield
+        return
+    before = os.environ.get(DEVICE_SETTING, "")
+    os.environ[DEVICE_SETTING] = str(name)
+    try:
+        if (device := default_device()).type == "cuda":
+            torch.cuda.set_device(device)
+        yield
+    finally:
+        os.environ[DEVICE_SETTING] = before
+
+
+def _named_device(name: str) -> torch.device:
+    try:
+        device = torch.device("cuda", int(name)) if name.isdecimal() else torch.device(name.lower())
+        module = torch.get_device_module(device)
+    except RuntimeError:
+        raise UsageError(f"--device takes a GPU's index, cuda, mps or cpu; got '{name}'.") from None
+    if device.type == "cpu":
+        return torch.device("cpu")
+    if not hasattr(module, "is_available") or not module.is_available():
+        cause = _why_no_cuda() if device.type == "cuda" else "this torch finds none"
+        raise UsageError(f"There is no {device.type} device to use: {cause}.")
+    if (device.index or 0) >= module.device_count():
+        raise UsageError(f"--device is {name}, but the {device.type} devices are 0 to {module.device_count() - 1}.")
+    if device.type == "cuda" and device.index is None:
+        return torch.device("cuda", torch.cuda.current_device())
+    return torch.device(device.type, device.index or 0)
+
+
+@cache
+def _runs_kernels() -> bool:
+    """A torch that was built for other generations of GPU sees this one, and can run nothing on it."""
+    try:
+        return bool(torch.ones(1, device="cuda").add(1).item())
+    except RuntimeError as error:
+        return "no kernel image" not in str(error)
+
+
+@cache
+def _warn_of_idle_gpu() -> None:
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if not hidden and (torch.cuda.is_available() or any(NVIDIA_GPUS.glob("*"))):
+        warn(f"This machine has a GPU that cannot be used, so the CPU is: {_why_no_cuda()}.")
+    elif torch.backends.mps.is_available():
+        warn("This Mac's GPU is not used unless you add --device mps.")
+
+
+def _why_no_cuda() -> str:
+    if torch.version.cuda is None:
+        return f"torch {torch.__version__} was built without CUDA. Install a CUDA build from pytorch.org"
+    if torch.cuda.is_available():
+        return f"torch {torch.__version__} has no code for a {torch.cuda.get_device_name()}. Install a build that has"
+    return f"torch {torch.__version__} finds no GPU whose driver supports CUDA {torch.version.cuda}. See nvidia-smi"
 
 
 def native_precision(device: torch.device) -> Precision:
@@ -31,65 +94,46 @@ def native_precision(device: torch.device) -> Precision:
     if device.type == "cuda":
         major, _ = torch.cuda.get_device_capability(device)
         return "bf16" if major >= 8 else "fp16" if major == 7 else "fp32"
-    features = torch.cpu.get_capabilities()
+    features = torch.cpu.get_capabilities() if device.type == "cpu" else {}
     return "bf16" if features.get("avx512_bf16") or features.get("amx_bf16") else "fp32"
+
+
+def chosen_precision(asked: Precision | Literal["auto"]) -> Precision:
+    if asked == "fp16" and default_device().type != "cuda":
+        raise UsageError("--precision fp16 needs a CUDA GPU. Otherwise use auto, fp32 or bf16.")
+    return native_precision(default_device()) if asked == "auto" else asked
+
+
+def autocast(device: torch.device, precision: Precision) -> torch.autocast:
+    if precision == "fp32":
+        return torch.autocast(device.type, enabled=False)
+    return torch.autocast(device.type, DTYPES[precision])
+
+
+@contextmanager
+def true_to(precision: Precision) -> Iterator[None]:
+    """By default, torch lets a GPU's fp32 convolutions round to TF32's ten bits."""
+    backends: Any = torch.backends
+    in_tf32 = [(backends.cudnn, backends.cudnn.conv), (backends.cuda.matmul, backends.cuda.matmul)]
+    switched = [switch for switch, state in in_tf32 if precision == "fp32" and state.fp32_precision == "tf32"]
+    for switch in switched:
+        switch.allow_tf32 = False
+    try:
+        yield
+    finally:
+        for switch in switched:
+            switch.allow_tf32 = True
 
 
 def describe() -> str:
     device = default_device()
+    name = device.type
     if device.type == "cuda":
         name = torch.cuda.get_device_name(device)
-    else:
+    elif device.type == "cpu":
         cpu = torch.cpu.get_capabilities().get("cpu_name") or platform.machine()
         name = f"{cpu}, {torch.get_num_threads()} threads"
     return name if world_size() == 1 else f"{world_size()} x {name}"
-
-
-def launch(devices: int, nodes: int) -> None:
-    """Start the other processes, or join those that torchrun or SLURM started."""
-    if devices * nodes == 1 and "TORCHELASTIC_RUN_ID" in os.environ:
-        devices = int(os.environ["LOCAL_WORLD_SIZE"])
-        nodes = int(os.environ["WORLD_SIZE"]) // devices
-    if devices * nodes == 1 or dist.is_initialized():
-        return
-    from lightning_fabric import Fabric
-
-    accelerator = default_device().type
-    if accelerator == "cuda" and devices > torch.cuda.device_count():
-        raise UsageError(f"--devices is {devices}, but this node has {torch.cuda.device_count()} GPUs.")
-    fabric = Fabric(accelerator=accelerator, devices=devices, num_nodes=nodes, strategy="ddp")
-    fabric.launch()
-    os.environ["LOCAL_WORLD_SIZE"] = str(devices)
-    stderr.quiet = rank() > 0
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    """A GPU has an error type for it; the CPU's allocator only a message."""
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
-
-
-def free_memory_bytes(device: torch.device) -> int:
-    if device.type == "cuda":
-        held_for_reuse = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-        return torch.cuda.mem_get_info(device)[0] + held_for_reuse
-    if device.type == "mps":
-        return torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory()
-    room = min([psutil.virtual_memory().available, *_room_in_control_groups()])
-    return room // devices_per_node()
-
-
-def _room_in_control_groups() -> Iterator[int]:
-    """Containers and SLURM jobs are killed at limits of their own."""
-    memberships = Path("/proc/self/cgroup")
-    for line in memberships.read_text().splitlines() if memberships.exists() else ():
-        _, controller, group = line.split(":", 2)
-        if controller not in ("", "memory"):
-            continue
-        home = Path("/sys/fs/cgroup", controller, group.lstrip("/"))
-        for folder in (home, *home.parents):
-            file = folder / ("memory.limit_in_bytes" if controller else "memory.max")
-            if file.exists() and (limit := file.read_text().strip()).isdecimal():
-                yield int(limit) - psutil.Process().memory_info().rss
 
 
 def random_state(device: torch.device) -> torch.Tensor:
@@ -98,29 +142,3 @@ def random_state(device: torch.device) -> torch.Tensor:
 
 def keeping_random_state(device: torch.device) -> AbstractContextManager[None]:
     return torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type)
-
-
-def chosen_precision(asked: Precision | Literal["auto"]) -> Precision:
-    if asked == "fp16" and default_device().type == "cpu":
-        raise UsageError("--precision fp16 needs a GPU. On a CPU use auto, fp32 or bf16.")
-    return native_precision(default_device()) if asked == "auto" else asked
-
-
-def release_memory() -> None:
-    """A finished model and its Trainer refer to each other, so only the collector frees them."""
-    gc.collect()
-    if torch.cuda.is_initialized():
-        torch.cuda.empty_cache()
-
-
-@contextmanager
-def explaining_memory() -> Iterator[None]:
-    try:
-        yield
-    except (RuntimeError, MemoryError) as error:
-        if not is_out_of_memory(error):
-            raise
-        raise UsageError(
-            "Memory ran out. Free the device, add --devices, or choose a smaller backbone or image_size. "
-            "On several devices, also try --set micro_batch=1."
-        ) from None

@@ -76,6 +76,6 @@ def parse_assignments(assignments: list[str]) -> dict[str, Any]:
     for assignment in assignments:
         key, equals, value = assignment.partition("=")
         if not equals or not value:
-            raise UsageError(f"--set takes KEY=VALUE, such as image_size=128; got '{assignment}'.")
+            raise UsageError(f"An option is written KEY=VALUE, such as image_size=128; got '{assignment}'.")
         options[key.strip().replace("-", "_")] = read_yaml(value)
     return options

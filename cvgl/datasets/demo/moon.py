@@ -24,7 +24,8 @@ TERRAIN_PX, TERRAIN_M_PER_PX = 1152, MAP_SIDE_M / MAP_PX / 3
 IMAGE_PX, FOV_DEG, DOWN_DEG, CAMERA_HEIGHT_M = 192, 80, 20, 1.5
 INTRINSICS_PX = centred_intrinsics(IMAGE_PX, IMAGE_PX, FOV_DEG)
 RANGES_M = np.geomspace(0.5, 45, 400)
-STOPS = {"train": [14] * 8, "val": [10] * 2, "test": [10] * 3}  # on each terrain of a split
+POLAR_SUN_DEG = (8, 16)
+STOPS = {"train": [6] * 24, "val": [6] * 10, "test": [6] * 10}  # on each terrain of a split
 VIEWS_PER_STOP = 4
 
 
@@ -37,17 +38,18 @@ class DemoMoon(YuTu2):
     Options = DemoMoonOptions
 
     def find_root(self, given: Path | None) -> Path:
-        return super().find_root(given) if given else rendered_once("demo-moon-1", write_moon)
+        return super().find_root(given) if given else rendered_once("demo-moon-2", write_moon)
 
 
 @dataclass(frozen=True)
 class Moonscape:
     terrain: Terrain
     from_orbit: np.ndarray  # radiance when the map was taken
-    on_the_ground: np.ndarray  # and when the rover came by, under a sun that has moved
+    on_the_ground: np.ndarray  # and when the rover came by, under another sun
 
     @classmethod
-    def make(cls, rng: np.random.Generator) -> "Moonscape":
+    def make(cls, rng: np.random.Generator, polar: bool = True, relief_m: float = 0) -> "Moonscape":
+        """Near a pole the two suns are low, and from unrelated directions; otherwise they are high and alike."""
         height_m = sum(m * noise(rng, TERRAIN_PX, px) for m, px in ((0.15, 200), (0.03, 40), (0.006, 8)))
         albedo = 1 + sum(share * noise(rng, TERRAIN_PX, px) for share, px in ((0.05, 60), (0.05, 12), (0.04, 2)))
         assert isinstance(height_m, np.ndarray) and isinstance(albedo, np.ndarray)
@@ -57,9 +59,16 @@ class Moonscape:
         for radius_m, area, distance in _scatter(rng, 1200, 0.1, 0.6):
             height_m[area] += rng.uniform(0.6, 1) * radius_m * np.sqrt((1 - distance**2).clip(0))
             albedo[area] *= 1 + rng.uniform(0, 0.5) * (distance < 1)
+        if relief_m:
+            hills = noise(rng, TERRAIN_PX, 400)
+            height_m += relief_m * (hills - hills.mean()) / np.ptp(hills)
         terrain, azimuth_deg = Terrain(height_m, TERRAIN_M_PER_PX), rng.uniform(0, 360)
-        suns = [(azimuth_deg + rng.uniform(-15, 15), rng.uniform(22, 34)) for _ in range(2)]
-        return cls(terrain, *(albedo * (0.05 + 0.4 * terrain.sunlight(*sun, reach_m=4)) for sun in suns))
+        if polar:
+            suns = [(rng.uniform(0, 360), rng.uniform(*POLAR_SUN_DEG)) for _ in range(2)]
+        else:
+            suns = [(azimuth_deg + rng.uniform(-15, 15), rng.uniform(22, 34)) for _ in range(2)]
+        reach_m = 12 if polar else 4
+        return cls(terrain, *(albedo * (0.05 + 0.4 * terrain.sunlight(*sun, reach_m)) for sun in suns))
 
     def orthophoto(self, rng: np.random.Generator) -> np.ndarray:
         margin_px = (TERRAIN_PX - 3 * MAP_PX) // 2

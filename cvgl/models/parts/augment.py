@@ -12,7 +12,7 @@ from torch import Tensor
 from torchvision.transforms import v2
 
 Transform = Callable[[Tensor], Tensor]
-Augmentation = Literal["sample4geo", "dac", "mfaf", "mccg", "fsra", "lpn", "flight", "none"]
+Augmentation = Literal["sample4geo", "dac", "uniabg", "mfaf", "mccg", "fsra", "lpn", "flight", "none"]
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 
 
@@ -74,13 +74,20 @@ def _sharpen(images: Tensor) -> Tensor:
     return (images + 9 * uniform(images, 0.2, 0.5, 1, 1, 1) * (images - blurred)).clamp(0, 1)
 
 
-def _sample4geo(images: Tensor, satellite: bool, jitter: tuple[float, ...], drone_contrast: float) -> Tensor:
+def _sample4geo(
+    images: Tensor,
+    satellite: bool,
+    jitter: tuple[float, ...],
+    drone_contrast: float,
+    least_quality: float = 90.0,
+    holes: tuple[int, int] = (10, 25),
+) -> Tensor:
     brightness, contrast, saturation, hue = jitter
-    images = sometimes(images, 0.5, K.RandomJPEG((90.0, 100.0), p=1))
+    images = sometimes(images, 0.5, K.RandomJPEG((least_quality, 100.0), p=1))
     colour = K.ColorJitter(brightness, contrast if satellite else drone_contrast, saturation, hue)
     images = sometimes(images, 0.5, colour)
     images = sometimes(images, 0.3, K.RandomGaussianBlur(7, (0.2, 1.0), p=1), _sharpen)
-    images = sometimes(images, 0.3, _grid_dropout, partial(black_holes, counts=(10, 25), sides=(0.1, 0.2)))
+    images = sometimes(images, 0.3, _grid_dropout, partial(black_holes, counts=holes, sides=(0.1, 0.2)))
     if not satellite or images.shape[2] != images.shape[3]:
         return images
     return sometimes(images, 0.75, *(partial(torch.rot90, k=k, dims=(2, 3)) for k in (1, 2, 3)))
@@ -121,6 +128,8 @@ def _flight(images: Tensor, satellite: bool) -> Tensor:
 PER_VIEW: dict[Augmentation, Callable[[Tensor, bool], Tensor]] = {
     "sample4geo": partial(_sample4geo, jitter=(0.15, 0.15, 0.15, 0.15), drone_contrast=0.15),
     "dac": partial(_sample4geo, jitter=(0.15, 0.3, 0.3, 0.3), drone_contrast=0.7),
+    # UniABG pins a library version that ignores the authors' holes and quality, and applies its own defaults.
+    "uniabg": partial(_sample4geo, jitter=(0.15, 0.3, 0.3, 0.3), drone_contrast=0.7, least_quality=99.0, holes=(1, 2)),
     "mfaf": partial(_pad_and_crop, pad_px=10, erase=True),
     "mccg": _mccg,
     "fsra": partial(_pad_and_crop, pad_px=0),
@@ -131,7 +140,7 @@ PER_VIEW: dict[Augmentation, Callable[[Tensor, bool], Tensor]] = {
 
 
 def augment_pair(name: Augmentation, satellite: Tensor, drone: Tensor) -> list[Tensor]:
-    if name in ("sample4geo", "dac", "flight"):
+    if name in ("sample4geo", "dac", "uniabg", "flight"):
         which = uniform(drone, 0, 1) < 0.5
         satellite, drone = mirror(satellite, which), mirror(drone, which)
     return [PER_VIEW[name](satellite, True), PER_VIEW[name](drone, False)]

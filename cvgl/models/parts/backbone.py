@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from cvgl.models.parts.depthwise import use_fast_depthwise
 from cvgl.utils.errors import UsageError
-from cvgl.utils.hardware import is_out_of_memory
+from cvgl.utils.memory import is_out_of_memory
 from cvgl.utils.options import Network, Options
 
 

@@ -12,6 +12,7 @@ from cvgl.utils.errors import UsageError
 
 PEAKS, BEST_CELLS = 32, 256  # of the approximate logits, rescored exactly
 CLIMBERS, MAX_CLIMBS = 8, 16
+MAX_LAYERS, MAX_DRIFT_CELLS = 6, 0.3  # the drift is a root mean square, at a corner of the search area
 MAX_FIELD_CELLS = 4096
 
 
@@ -46,13 +47,52 @@ def correlate(
 ) -> Tensor:
     """(O, G, G): for each position t and slice c of channels, the sum of weights[n, c] * field[c] at point n.
 
-    `field` is (C, H, W) over the map, and zero beyond it. The sums are exact for an orthophoto up to
-    resampling; under a perspective map, points off the terrain's median level drift away from the prior.
+    `field` is (C, H, W) over the map, and zero beyond it. Under a perspective map, higher ground slides faster as
+    the camera moves, so the points are taken in layers of like height.
     """
+    layers = _layers(projection, offsets_m, weights.norm(dim=1), axis_m)
+    sums = [_correlate_layer(field, projection, offsets_m[rows], weights[rows], outputs, axis_m) for rows in layers]
+    return torch.stack(sums).sum(0)
+
+
+def _layers(projection: Tensor, offsets_m: Tensor, weights: Tensor, axis_m: Tensor) -> list[Tensor]:
+    """Groups of points that drift little against each other within the search area, by k-means on that drift."""
+    plane, corner_m = _median_plane(projection, offsets_m), axis_m[-1] * axis_m.new_tensor([1, 1, 0])
+    moved_m = _on_plane(plane, projection, offsets_m + corner_m) - _on_plane(plane, projection, offsets_m)
+    drift = ((moved_m - corner_m[:2]).mean(1) / (axis_m[1] - axis_m[0])).cpu()  # in cells, along each axis
+    weights = (weights / weights.sum()).cpu()
+    order = drift.argsort()
+    layer = torch.zeros_like(order)
+    for count in range(1, MAX_LAYERS + 1):
+        middles = (torch.arange(count) + 0.5) / count
+        centres = drift[order][torch.searchsorted(weights[order].cumsum(0), middles).clamp_max(len(order) - 1)]
+        for _ in range(8):
+            layer = (drift[:, None] - centres).abs().argmin(1)
+            mass = torch.bincount(layer, weights, count)
+            centres = torch.where(mass > 0, torch.bincount(layer, weights * drift, count) / mass, centres)
+        if (weights @ (drift - centres[layer]).square()).sqrt() < MAX_DRIFT_CELLS:
+            break
+    return [(layer == n).nonzero()[:, 0] for n in layer.unique()]
+
+
+def _median_plane(projection: Tensor, offsets_m: Tensor) -> Tensor:
+    """(3, 3), from (x, y) on the level plane at the points' median height to the map."""
+    return torch.column_stack([projection[:, :2], projection[:, 2] * offsets_m[:, 2].median() + projection[:, 3]])
+
+
+def _on_plane(plane: Tensor, projection: Tensor, points_m: Tensor) -> Tensor:
+    """Where the map shows each point to lie, if all its ground is taken to be on that plane."""
+    inverse = plane.cpu().double().inverse().float().to(plane.device)
+    homogeneous = F.pad(project(projection, points_m), (0, 1), value=1) @ inverse.T
+    return homogeneous[:, :2] / homogeneous[:, 2:]
+
+
+def _correlate_layer(
+    field: Tensor, projection: Tensor, offsets_m: Tensor, weights: Tensor, outputs: Sequence[slice], axis_m: Tensor
+) -> Tensor:
     size, step_m = len(axis_m), (axis_m[-1] - axis_m[0]) / (len(axis_m) - 1)
-    plane = torch.column_stack([projection[:, :2], projection[:, 2] * offsets_m[:, 2].median() + projection[:, 3]])
-    on_plane = F.pad(project(projection, offsets_m), (0, 1), value=1) @ plane.double().inverse().float().T
-    cells = on_plane[:, :2] / on_plane[:, 2:] / step_m
+    plane = _median_plane(projection, offsets_m)
+    cells = _on_plane(plane, projection, offsets_m) / step_m
     first = cells.amin(0).floor()
     cells = cells - first
     extent = (cells.amax(0).long() + 2).tolist()

@@ -18,7 +18,8 @@ from cvgl.models.parts.footprint import Footprint, Pass, measure
 from cvgl.models.parts.whole_batch import BatchNorm, drop_path_of_part, synchronised_batch_norm
 from cvgl.utils.console import say
 from cvgl.utils.distributed import from_all, rank, world_size
-from cvgl.utils.hardware import free_memory_bytes, keeping_random_state
+from cvgl.utils.hardware import keeping_random_state
+from cvgl.utils.memory import free_memory_bytes
 
 USABLE_MEMORY = 0.7  # the rest is for heads, losses, workspaces and the allocator's gaps
 PARAMETER_COPIES = 3  # gradients and the optimiser's two moments

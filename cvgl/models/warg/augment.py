@@ -18,16 +18,19 @@ def relight(images: Tensor) -> Tensor:
     return sometimes(images, 0.5, lambda x: x ** uniform(x, 0.8, 1.2, 1, 1, 1))
 
 
-def degrade(images: Tensor) -> Tensor:
+def degrade(images: Tensor, as_written: bool) -> Tensor:
+    """The authors' library ignores the strengths that they wrote for noise and blur, and applies far greater ones."""
+
     def gaussian_noise(x: Tensor) -> Tensor:
-        return x + torch.randn_like(x) * uniform(x, 10, 50, 1, 1, 1).sqrt() / 255
+        deviation = uniform(x, 10, 50, 1, 1, 1).sqrt() if as_written else uniform(x, 50, 87, 1, 1, 1)
+        return x + torch.randn_like(x) * deviation / 255
 
     def sensor_noise(x: Tensor) -> Tensor:
         return x + torch.randn_like(x[:, :1]) * x.sqrt() * uniform(x, 0.01, 0.05, 1, 1, 1)
 
     images = sometimes(relight(images), 0.8, gaussian_noise, sensor_noise).clamp(0, 1)
     motion_blur = K.RandomMotionBlur((3, 7), 180.0, 0.0, border_type="replicate", p=1)
-    images = sometimes(images, 0.6, motion_blur, K.RandomGaussianBlur(7, (0.5, 1.4), p=1))
+    images = sometimes(images, 0.6, motion_blur, K.RandomGaussianBlur(7, (0.5, 1.4 if as_written else 3.0), p=1))
     return sometimes(images, 0.7, lambda x: black_holes(x, (4, 8), (1 / 64, 1 / 4)))
 
 

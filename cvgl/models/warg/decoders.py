@@ -105,7 +105,4 @@ class Encoder(nn.Module):
         )
 
     def forward(self, levels: list[Tensor], size_px: int) -> list[Tensor]:
-        decoded = self.decoder(levels, size_px)
-        # In half precision neighbouring saliencies tie, and suppression would keep them all.
-        with torch.autocast(decoded[0].device.type, enabled=False):
-            return [torch.cat([self.feature(x), self.saliency(x)], dim=1) for x in map(Tensor.float, decoded)]
+        return [torch.cat([self.feature(x), self.saliency(x)], dim=1) for x in self.decoder(levels, size_px)]

@@ -47,12 +47,14 @@ class WARGRecipe(TrainingRecipe, PoseRecipe, BackboneRecipe):
     negative_reach: PositiveFloat = 8 / 167.82  # times a map's stride
     map_shift: NonNegativeFloat = 70 / 167.82
     negatives: PositiveInt | None = None  # random ones per stride; None: a 32 x 32 grid
-    augmentation: Literal["full", "light", "none"] = "full"
+    augmentation: Literal["full", "written", "light", "none"] = "full"  # see `degrade`
     min_size: PositiveInt | None = None  # each batch is resized to between this and full size
     share_map: bool = False  # a batch's frames lie on one map, which is encoded once
 
 
 class WARG(Trainable, PoseMethod):
+    revision = 2
+    calibrates = True
     presets = shipped_presets("warg")
     not_copied = (*Trainable.not_copied, "_encoded")
     recipe: WARGRecipe
@@ -73,6 +75,7 @@ class WARG(Trainable, PoseMethod):
         self.strides = decoder.strides
         self.encoders = nn.ModuleList(Encoder(decoder(channels, tokens)) for _ in range(2 - recipe.share_weights))
         self.logit_scale = learned_logit_scale()
+        self.set_calibration(None)
 
     def size_px(self, view: View) -> int:
         wanted = (view == "map" and self.recipe.map_size) or self.recipe.image_size
@@ -91,8 +94,8 @@ class WARG(Trainable, PoseMethod):
         return [levels[distinct.index(level)] for level in self.levels]
 
     def decode(self, levels: Sequence[Tensor], size_px: int, view: View) -> list[Tensor]:
-        with self.autocast():
-            return self.encoders[-1 if view == "map" else 0](list(levels), size_px)
+        """In fp32, as the authors run it. In half precision, neighbouring saliencies would also tie."""
+        return self.encoders[-1 if view == "map" else 0]([level.float() for level in levels], size_px)
 
     def encode(self, rgb: np.ndarray, view: View) -> list[Tensor]:
         pyramid = self(as_float(torch.tensor(resize(rgb, self.size_px(view)), device=self.device)[None]), view)
@@ -171,10 +174,10 @@ class WARG(Trainable, PoseMethod):
     def losses(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         recipe, batch = self.recipe, whole(batch)
         projection, mine = batch["projection"], my_rows(len(batch["images"]))
-        maps = self._augment(as_float(batch["maps"][: 1 if recipe.share_map else None]))
+        maps = self._degraded(as_float(batch["maps"][: 1 if recipe.share_map else None]))
         if recipe.augmentation != "none":
             maps, projection = move_maps(maps, projection, recipe.map_shift)
-        images = self._augment(as_float(batch["images"]))
+        maps, images = self._rescaled(maps), self._rescaled(self._degraded(as_float(batch["images"])))
         seeds = torch.randint(2**31, (len(images),))
         positions_m = self._candidates() * batch["map_side_m"][:, None, None]
         shared_map = self(maps, "map") if recipe.share_map else None
@@ -208,12 +211,15 @@ class WARG(Trainable, PoseMethod):
         own = [torch.cat([score[:, :1], score[:, 1:].chunk(len(alone), dim=1)[n]], 1) for n, score in enumerate(alone)]
         return -torch.stack([(self.logit_scale.exp() * score).log_softmax(1)[:, 0] for score in (together, *own)], 1)
 
-    def _augment(self, images: Tensor) -> Tensor:
-        if self.recipe.min_size:
-            most = images.shape[-1] // self.multiple_px
-            least = min(max(self.recipe.min_size // self.multiple_px, 2), most)
-            size_px = int(torch.randint(least, most + 1, ())) * self.multiple_px
-            images = F.interpolate(images, (size_px, size_px), mode="bilinear", antialias=True).clamp(0, 1)
-        if self.recipe.augmentation == "none":
+    def _degraded(self, images: Tensor) -> Tensor:
+        if self.recipe.augmentation in ("full", "written"):
+            return degrade(images, as_written=self.recipe.augmentation == "written")
+        return relight(images) if self.recipe.augmentation == "light" else images
+
+    def _rescaled(self, images: Tensor) -> Tensor:
+        if not self.recipe.min_size:
             return images
-        return degrade(images) if self.recipe.augmentation == "full" else relight(images)
+        most = images.shape[-1] // self.multiple_px
+        least = min(max(self.recipe.min_size // self.multiple_px, 2), most)
+        size_px = int(torch.randint(least, most + 1, ())) * self.multiple_px
+        return F.interpolate(images, (size_px, size_px), mode="bilinear", antialias=True).clamp(0, 1)

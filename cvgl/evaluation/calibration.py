@@ -1,0 +1,56 @@
+"""Fitting a pose method's uncertainty to its errors on the validation split."""
+
+import zlib
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from cvgl.evaluation.rover import framed_groups
+from cvgl.geometry.fix import CONFIDENCE, Fix, radius_holding
+from cvgl.models.pose import PoseMethod
+from cvgl.utils.distributed import from_all
+
+SHARPNESSES = 2.0 ** np.arange(-2, 2.1, 0.5)
+SEARCH_SHARE = 50 / 167.82  # of the map's side, as on LuSNAR. The dataset's own radius must not shape the model.
+LEAST_FIXES, MOST_FRAMES = 20, 500
+
+
+def calibrate(model: PoseMethod, frames: pd.DataFrame, has_stops: bool) -> None:
+    """For single frames and for panoramas: the tightest radii that hold the truth nine times in ten."""
+    frames = frames.sort_values(["place", "content"], ignore_index=True)
+    places = frames.place.unique()
+    frames = frames[frames.place.isin(places[:: -(-len(frames) // MOST_FRAMES)])]
+    model.set_calibration(None)
+    single = _fit(_trials(model, frames, by_stop=False))
+    panorama = _fit(_trials(model, frames, by_stop=True)) if has_stops else None
+    model.set_calibration([single, panorama or single] if single else None)
+
+
+def _trials(model: PoseMethod, frames: pd.DataFrame, by_stop: bool) -> np.ndarray:
+    """A row for each fix: its error, then its radius at each sharpness."""
+    trials = []
+    for rows, views, map in framed_groups(frames, by_stop, None, "Calibrating"):
+        truth_m = frames.loc[rows.index, ["x_m", "y_m"]].to_numpy()
+        radius_m = SEARCH_SHARE * map.side_m(views[0].prior_m[2])
+        offset_m = np.random.default_rng(zlib.crc32(frames.content[rows.index[0]].encode())).uniform(-1, 1, 2)
+        for view, position_m in zip(views, truth_m, strict=True):
+            view.prior_m[:2], view.search_radius_m = position_m + radius_m * offset_m, radius_m
+        if (fix := model.localize(views, map)).placed:
+            trials.append([np.linalg.norm(fix.position_m - truth_m[0]), *_radii_m(fix)])
+    return np.array([trial for part in from_all(trials) for trial in part])
+
+
+def _radii_m(fix: Fix) -> list[float]:
+    assert fix.probability is not None
+    return [radius_holding(fix, (fix.probability / fix.probability.max()) ** power) for power in SHARPNESSES]
+
+
+def _fit(trials: np.ndarray) -> Sequence[float] | None:
+    """(sharpness, scale). The scale is a conformal one, so it holds whether or not the probabilities are right."""
+    if len(trials) < LEAST_FIXES:
+        return None
+    error_m, radii_m = trials[:, :1], trials[:, 1:]
+    scales = np.quantile(error_m / radii_m, CONFIDENCE, axis=0, method="weibull")
+    best = np.log(scales * radii_m).mean(0).argmin()
+    return float(SHARPNESSES[best]), float(scales[best])
