@@ -7,7 +7,7 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-from torch._subclasses import FakeTensorMode
+from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -49,8 +49,7 @@ def step_loss(model: Any) -> torch.Tensor:
         batch = {"images": images, "maps": images.clone()} | {
             name: torch.ones(count, *shape) for name, shape in shapes.items()
         }
-        with patch.object(type(batch["maps"]), "tolist", lambda _: []):
-            return sum(model.losses(batch).values())
+        return sum(model.losses(batch).values())
     extra = {"uniabg": ["drone"], "lpn": ["street", "google"]}.get(model.card.method, [])  # their largest steps
     views = ["satellite", "drone", *extra]
     features = model.extract_views([images.movedim(-1, 1) / 255 for _ in views], views)
@@ -77,6 +76,7 @@ def traced_bytes(method: str, micro_batch: str | None) -> tuple[int, splitting.S
         patch.object(splitting, "free_memory_bytes", lambda _: CARD_BYTES - CONTEXT_BYTES - weights),
         patch.object(splitting, "keeping_random_state", lambda _: nullcontext()),
         patch.object(footprint, "keeping_random_state", lambda _: nullcontext()),
+        patch.object(FakeTensor, "tolist", lambda _: []),
         patch.object(torch, "equal", lambda *_: True),
     ):
         for layer in model.modules():

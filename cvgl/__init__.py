@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from cvgl.utils.errors import UsageError
 
 if TYPE_CHECKING:
-    from cvgl.api import bench
+    from cvgl.api import bench, evaluate
     from cvgl.evaluation.features import score
     from cvgl.experiments.datamodule import DataModule
     from cvgl.geometry import Frame, Map
@@ -15,7 +15,18 @@ if TYPE_CHECKING:
     from cvgl.registry import create_model
 
 __version__ = "0.2.0"
-__all__ = ["DataModule", "Frame", "Map", "UsageError", "bench", "create_model", "load_model", "locate", "score"]
+__all__ = [
+    "DataModule",
+    "Frame",
+    "Map",
+    "UsageError",
+    "bench",
+    "create_model",
+    "evaluate",
+    "load_model",
+    "locate",
+    "score",
+]
 
 # Imported on first use: torch alone takes seconds, which `cvgl list` should not pay.
 _HOMES = {
@@ -24,6 +35,7 @@ _HOMES = {
     "Map": "geometry",
     "bench": "api",
     "create_model": "registry",
+    "evaluate": "api",
     "load_model": "models.storage",
     "locate": "mapping.locator",
     "score": "evaluation.features",

@@ -1,6 +1,8 @@
 """Small datasets in their publishers' layouts, and recipes that train on them in a moment."""
 
 import json
+import os
+import sys
 from pathlib import Path
 
 import cv2
@@ -32,6 +34,12 @@ def tiny(method, **changes):
     options |= {"validations": 0}
     known = registry.method_class(method).recipe_class().model_fields
     return {key: value for key, value in options.items() if key in known} | changes
+
+
+def on_cpu():
+    """The environment of a run on several CPU processes."""
+    loopback = "lo" if sys.platform == "linux" else "lo0"
+    return os.environ | {"GLOO_SOCKET_IFNAME": loopback, "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
 
 
 def forbid(monkeypatch, *targets):

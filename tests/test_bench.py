@@ -240,9 +240,9 @@ def test_wandb_gets_the_recipe_losses_and_results(town, tmp_path):
         "WANDB_DATA_DIR": str(tmp_path),
     }
     output = subprocess.check_output(
-        [sys.executable, "-m", "cvgl", *command, *fabricate.assignments(tiny("dac"))], env=environment
+        [sys.executable, "-m", "cvgl", *command, *fabricate.assignments(tiny("dac", validations=1))], env=environment
     )
     run = Path(json.loads(output)[0]["run"])
     logged = next(run.glob("wandb/offline-run-*/*.wandb")).read_bytes()
-    assert all(word in logged for word in (b"test_resnet", b"info_nce", b"d2s/R@1"))
+    assert all(word in logged for word in (b"test_resnet", b"info_nce", b"d2s/R@1", b"val/R@1"))
     assert "R@1" in next(run.rglob("results*.table.json")).read_text()

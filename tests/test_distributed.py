@@ -12,16 +12,11 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
-from fabricate import assignments, tiny
+from fabricate import assignments, on_cpu, tiny
 
 import cvgl
 from cvgl.utils import processes
 
-ON_CPU = {
-    "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
-    "CUDA_VISIBLE_DEVICES": "",
-    "OMP_NUM_THREADS": "1",
-}
 SCRIPT = """
 import json, os, sys, torch, cvgl, cvgl.experiments.run
 
@@ -57,7 +52,7 @@ def test_torchrun_trains_every_method_to_one_model(town, traverse, cold_cache):
         "--local-addr=127.0.0.1",
         "--nproc-per-node=2",
     ]
-    subprocess.run([*launcher, "script.py", json.dumps(jobs)], check=True, env=os.environ | ON_CPU, timeout=300)
+    subprocess.run([*launcher, "script.py", json.dumps(jobs)], check=True, env=on_cpu(), timeout=300)
     for name in ("MFAF", "UniABG", "WARG"):
         torch.testing.assert_close(*(torch.load(f"{name}-{rank}.pt") for rank in (0, 1)), atol=0, rtol=0)
 
@@ -92,7 +87,7 @@ def test_devices_starts_its_own_processes_even_in_a_slurm_job_of_one_task(town, 
     ]
     output = subprocess.check_output(
         [sys.executable, "-m", "cvgl", *command, *assignments(tiny("sample4geo"))],
-        env=os.environ | ON_CPU | {f"SLURM_{name}": value for name, value in slurm.items()},
+        env=on_cpu() | {f"SLURM_{name}": value for name, value in slurm.items()},
         timeout=300,
     )
     results = json.loads(output)
@@ -117,7 +112,7 @@ def test_two_nodes_under_slurm(town, cold_cache):
 
     def start(node):
         slurm = {f"SLURM_{name}": value for name, value in (job | {"PROCID": node, "NODEID": node}).items()}
-        environment = os.environ | ON_CPU | slurm | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
+        environment = on_cpu() | slurm | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
         arguments = [sys.executable, "-m", "cvgl", *command, *assignments(tiny("dac"))]
         return subprocess.Popen(arguments, env=environment, stdout=subprocess.PIPE)
 
@@ -128,7 +123,7 @@ def test_two_nodes_under_slurm(town, cold_cache):
 
 
 def test_tasks_that_fit_neither_devices_nor_nodes_are_refused(monkeypatch):
-    monkeypatch.setattr(os, "environ", os.environ | ON_CPU | {"SLURM_JOB_ID": "7", "SLURM_NTASKS": "3"})
+    monkeypatch.setattr(os, "environ", on_cpu() | {"SLURM_JOB_ID": "7", "SLURM_NTASKS": "3"})
     with pytest.raises(cvgl.UsageError, match="SLURM started 3 tasks"):
         processes.launch(devices=4)
 
@@ -138,7 +133,7 @@ def test_the_launcher_makes_one_job_for_each_run_and_requeues_one_that_is_pre_em
     entry = {"method": "sample4geo", "dataset": "custom", "root": str(town), "protocol": ["full", "no-distractors"]}
     Path("suite.yaml").write_text(json.dumps({"runs": [entry | {"set": tiny("sample4geo", max_steps=[2, 150])}]}))
     command = [sys.executable, "-m", "cvgl", "bench", "--suite", "suite.yaml", "--launcher", "local", "--json"]
-    launcher = subprocess.Popen(command, env=os.environ | ON_CPU, stdout=subprocess.PIPE)
+    launcher = subprocess.Popen(command, env=on_cpu(), stdout=subprocess.PIPE)
     while not (logs := [log for log in Path("runs").glob("*/logs/*/metrics.csv") if log.stat().st_size > 2000]):
         assert launcher.poll() is None
         time.sleep(0.05)

@@ -8,6 +8,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import fabricate
@@ -69,8 +70,9 @@ def words(line):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 @pytest.mark.usefixtures("small_presets")
-def test_page(page, cli, users_files, tmp_path):
+def test_page(page, cli, users_files, tmp_path, monkeypatch):
     text, names = page.read_text(), {}
+    monkeypatch.setattr(sys, "path", sys.path.copy())
     for target in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / target).exists(), target
     shutil.copytree(users_files, tmp_path, dirs_exist_ok=True)

@@ -5,6 +5,7 @@ import statistics
 import subprocess
 from pathlib import Path
 
+import fabricate
 import pandas as pd
 import pytest
 from fabricate import tiny
@@ -123,8 +124,8 @@ def test_compare_pairs_queries_by_content(cli, runs, town, tmp_path):
 @pytest.mark.parametrize(
     ("method", "dataset", "figures"),
     [
-        ("mfaf", "custom", {"recall", "top5", "tsne", "heat"}),
-        ("warg", "yutu2", {"errors", "probability", "graph", "saliency", "similarity"}),
+        ("mfaf", "custom", {"losses", "recall", "top5", "tsne", "heat"}),
+        ("warg", "yutu2", {"losses", "errors", "probability", "graph", "saliency", "similarity"}),
         ("zeroshot", "yutu2", {"errors", "probability"}),
     ],
 )
@@ -134,5 +135,59 @@ def test_a_report_is_one_offline_page(cli, town, traverse, page, method, dataset
     report = cli("report", run, "--root", Path(root).rename("after")).out.strip()
     files = list(run.glob("figures/*.png"))
     assert {path.stem.rpartition("-")[2] for path in files} == figures
+    assert method != "mfaf" or "12 x 12 cells" in Path(report).read_text()
     page.goto(Path(shutil.copy(report, ".")).resolve().as_uri())
     assert page.evaluate("[...document.images].filter(image => image.naturalWidth > 300).length") == len(files)
+
+
+@pytest.fixture(scope="module")
+def ablation(tmp_path_factory):
+    """Two seeds of a switch on SUES-200's four heights, and an untrained baseline at another size."""
+    home = tmp_path_factory.mktemp("ablation")
+    job = {"dataset": "sues200", "root": fabricate.sues200(home / "S"), "out": home / "runs", "tasks": "d2s"}
+    trained = [
+        cvgl.bench("mfaf", seed=seed, **job, **tiny("mfaf", fsa=fsa, max_steps=0))
+        for fsa in (True, False)
+        for seed in (0, 1)
+    ]
+    for perturb in (None, "blur:3", "blur:9"):
+        cvgl.bench("zeroshot", perturb=perturb, **job, **tiny("zeroshot", image_size=32))
+    return home / "runs", trained
+
+
+def test_the_papers_table_has_methods_down_and_heights_across(cli, ablation):
+    runs, trained = ablation
+    flags = ["--published", "--metric", "AP", "--column", "flops", "--column", "dimensions"]
+    cli("table", runs, *flags, *(part for suffix in ("csv", "md", "tex") for part in ("--output", f"table.{suffix}")))
+    table = pd.read_csv("table.csv")
+    measured = table[table.origin == "measured"].set_index(["Method", "fsa"])
+    scores = [results[3]["metrics"]["AP"] for results in trained[2:]]
+    assert len(measured) == 3 and [name for name in table if name.endswith("AP")] == [
+        f"{h}m AP" for h in (150, 200, 250, 300)
+    ]
+    row = measured.loc["mfaf", False]
+    assert (row["300m AP"], row["300m AP sd"]) == pytest.approx(
+        (statistics.mean(scores), statistics.stdev(scores)), abs=1e-3
+    )
+    assert (row["Dim."], row["Test-time"], set(measured["Input (px)"])) == (1536, "mirror", {32, 64}) and row.GFLOPs > 0
+    text = Path("table.md").read_text()
+    assert text.index("\N{CHECK MARK}") < text.rindex("**") < text.index("Quoted from papers") < text.index("UniABG")
+    if shutil.which("pdflatex"):
+        preamble = r"\documentclass[twocolumn]{article}\usepackage{booktabs,graphicx}"
+        Path("paper.tex").write_text(preamble + r"\begin{document}x\input{table}\end{document}")
+        subprocess.run(["pdflatex", "-halt-on-error", "-interaction=batchmode", "paper.tex"], check=True)
+    assert "Did you mean 'R@1'" in cli("table", runs, "--metric", "r@1", status=2).err
+
+
+def test_several_runs_share_one_plot(cli, ablation):
+    cli("plot", ablation[0], "--output", "recall.svg", "--output", "recall.pdf")
+    cli("plot", ablation[0], "--robustness", "--output", "robustness.svg")
+    assert all(name in Path("recall.svg").read_text() for name in ("fsa=false", "zeroshot", "sues200 d2s 300m"))
+    assert "blur" in Path("robustness.svg").read_text() and Path("recall.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_the_leaderboard_fits_a_laptops_screen(cli, ablation, runs, page):
+    cli("leaderboard", ablation[0], runs[0], "--published", "--output", "board.html")
+    page.set_viewport_size({"width": 1300, "height": 800})
+    page.goto(Path("board.html").resolve().as_uri())
+    assert page.evaluate("[...document.querySelectorAll('.scroll')].every(box => box.scrollWidth <= box.clientWidth)")

@@ -9,12 +9,23 @@ from typing import Annotated
 import typer
 
 from cvgl import __version__
-from cvgl.cli import bench, cache, compare, data, leaderboard, locate, plugins, report, score
+from cvgl.cli import bench, cache, compare, data, export, leaderboard, locate, plot, plugins, report, score, table
 from cvgl.utils.console import say, stderr
 from cvgl.utils.errors import UsageError
+from cvgl.utils.user_code import came_from_user_code
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (bench.bench, leaderboard.leaderboard, score.score, compare.compare, report.report, locate.locate):
+for command in (
+    bench.bench,
+    score.score,
+    leaderboard.leaderboard,
+    table.table,
+    plot.plot,
+    compare.compare,
+    report.report,
+    export.export,
+    locate.locate,
+):
     app.command()(command)
 app.command("list")(plugins.list_plugins)
 app.add_typer(data.app, name="data")
@@ -38,6 +49,8 @@ def main() -> None:
     try:
         app(prog_name="cvgl")
     except (UsageError, OSError) as error:
+        if isinstance(error, OSError) and came_from_user_code(error):
+            raise
         stderr.quiet = False
         say(f"Error: {error}", "red")
         sys.exit(2)

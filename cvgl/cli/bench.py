@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 
 def bench(
-    method: Annotated[str | None, Option(help="See `cvgl list`.")] = None,
-    dataset: Annotated[str | None, Option(help="See `cvgl list`.")] = None,
+    method: Annotated[str | None, Option(help="See `cvgl list`, or give FILE.py:Class.")] = None,
+    dataset: Annotated[str | None, Option(help="See `cvgl list`, or give FILE.py:Class.")] = None,
     suite: Annotated[str | None, Option(help="A shipped suite's name, or a YAML file.")] = None,
     root: Root = None,
     preset: Annotated[str | None, Option(help="paper, or quick (the default on demo datasets).")] = None,

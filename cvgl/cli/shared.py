@@ -13,6 +13,12 @@ Runs = Annotated[list[Path] | None, Argument(help="Folders of runs to merge; by 
 Published = Annotated[bool, Option("--published", help="Add the papers' numbers, marked as quoted.")]
 Device = Annotated[str | None, Option(help="A GPU's index, cuda, mps or cpu; by default a CUDA GPU if there is one.")]
 Rerank = Annotated[str | None, Option(help="Re-rank with query-expansion.")]
+OwnMethod = Annotated[str | None, Option("--method", metavar="FILE.py:Class", help="The method, if it is your own.")]
+Datasets = Annotated[list[str] | None, Option("--dataset", help="Show only this dataset; repeatable.")]
+Tasks = Annotated[list[str] | None, Option("--task", help="Show only this task; repeatable.")]
+Methods = Annotated[list[str] | None, Option("--method", help="Show only this method; repeatable.")]
+Protocols = Annotated[list[str] | None, Option("--protocol", help="Show only this protocol; repeatable.")]
+Split = Annotated[str | None, Option("--split", help="test or val.")]
 PROTOCOL_HELP = "full, or no-distractors to drop gallery places that no query shows."
 
 

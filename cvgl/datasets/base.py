@@ -1,7 +1,7 @@
 """What an adapter is, and what it yields."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -62,6 +62,8 @@ class Dataset(ABC):
     kind: ClassVar[str] = Retrieval.kind  # of its tasks
     offers: ClassVar[frozenset[str]] = frozenset()  # beyond images: "depth", "attitude", "map"
     columns: ClassVar[Columns] = Columns()
+    official_counts: ClassVar[Mapping[str, tuple[int, int]]] = {}  # each task's queries and gallery
+    subsets: ClassVar[tuple[str, ...]] = ()
     official_split: ClassVar[bool] = False  # a leak in it marks results; in a user's own split it is refused
     default_preset: ClassVar[str] = "paper"
     Options: ClassVar[type[DatasetOptions]] = DatasetOptions

@@ -16,6 +16,7 @@ OFFICIAL_IMAGES = {
     "test/query_drone": 2_331,
     "test/gallery_satellite": 18_198,
 }
+OFFICIAL_COUNTS = {"d2s": (2_331, 18_198), "s2d": (4_662, 9_099)}
 # `.../000123/H80.tif E120.38 N30.32 94.6`: only the folder's name counts, and longitude comes first.
 _GAP = r"[\s;,\"]+"
 GPS_LINE = re.compile(
@@ -27,6 +28,7 @@ GPS_LINE = re.compile(
 class DenseUAV(Dataset):
     obtain = "Download it from https://huggingface.co/datasets/Dmmm997/DenseUAV."
     official_split = True
+    official_counts = OFFICIAL_COUNTS
     marker = ("test/query_drone", "train/drone")
 
     def read(self) -> Data:

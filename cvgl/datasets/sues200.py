@@ -26,6 +26,7 @@ OFFICIAL_IMAGES = {
     "gallery_drone": 10_000,
     "gallery_satellite": 200,
 }
+OFFICIAL_COUNTS = {"d2s": (4_000, 200), "s2d": (80, 10_000)}
 RAW_DRONE = "*[dD]rone*/[0-9]*/[123][05]0"
 RAW_SATELLITE = "[sS]atellite*"
 
@@ -34,6 +35,8 @@ class SUES200(Dataset):
     obtain = "Download it from the links at https://github.com/Reza-Zhu/SUES-200-Benchmark; no split step is needed."
     folder_names = ("sues-200-512x512",)
     official_split = True
+    official_counts = OFFICIAL_COUNTS
+    subsets = tuple(f"{height}m" for height in HEIGHTS)
     marker = (RAW_DRONE, "Testing/[123][05]0/*_drone", "[123][05]0/test/*_drone")
 
     def read(self) -> Data:

@@ -21,6 +21,10 @@ OFFICIAL_IMAGES = {
 EXTRA_VIEWS, EXTRA_IMAGES = ("street", "google"), 11_663
 VIEWS = {"d": "drone", "s": "satellite", "g": "street"}
 TASKS = ("d2s", "s2d", "g2s", "s2g", "g2d", "d2g")
+FOLDERS = {task: (f"test/query_{VIEWS[task[0]]}", f"test/gallery_{VIEWS[task[2]]}") for task in TASKS}
+OFFICIAL_COUNTS = {
+    task: (OFFICIAL_IMAGES[queries], OFFICIAL_IMAGES[gallery]) for task, (queries, gallery) in FOLDERS.items()
+}
 
 
 class University1652(Dataset):
@@ -30,6 +34,7 @@ class University1652(Dataset):
     )
     marker = ("test/query_drone", "test/gallery_drone", "train/drone")
     official_split = True
+    official_counts = OFFICIAL_COUNTS
     folder_names = ("university-release", "u1652")
 
     def read(self) -> Data:
@@ -37,7 +42,7 @@ class University1652(Dataset):
         for name in map(str.lower, self.options.tasks or TASKS[:2]):
             if name not in TASKS:
                 raise unknown("task of university1652", name, TASKS)
-            folders[name] = (f"test/query_{VIEWS[name[0]]}", f"test/gallery_{VIEWS[name[2]]}")
+            folders[name] = FOLDERS[name]
         needed = ["train/drone", "train/satellite", *(name for pair in folders.values() for name in pair)]
         tables, gaps = scan_official(self.root, {name: OFFICIAL_IMAGES[name] for name in needed})
         tasks = [Task(name, tables[queries], tables[gallery]) for name, (queries, gallery) in folders.items()]

@@ -40,6 +40,10 @@ class Evaluator(ABC):
     @abstractmethod
     def predict(self, task: Any, conditions: Conditions) -> Predictions: ...
 
+    def cost(self, task: Any) -> dict[str, Any]:
+        """The fields of a result that say what one query takes."""
+        return {}
+
     def __call__(self, task: Any, conditions: Conditions | None = None) -> Predictions:
         """The task's tables must have been `identified`."""
         predictions = self.predict(task, conditions or Conditions())

@@ -24,7 +24,10 @@ MAT_NAMES = {
     "gallery_f": "gallery_features",
     "query_label": "query_labels",
     "gallery_label": "gallery_labels",
+    "query_path": "query_paths",
+    "gallery_path": "gallery_paths",
 }
+PATHS = ("query_paths", "gallery_paths")
 DEFAULT_RULES_OF = ("sues200", "denseuav", "custom", "demotown")
 
 
@@ -53,10 +56,13 @@ def score(
 def read_features(path: Path) -> dict[str, Any]:
     """The arrays of an .npz or .mat file, under the names that `score` takes."""
     names = [name for name in inspect.signature(score).parameters if name not in ("protocol", "rerank")]
+    names += PATHS
     if path.suffix.lower() == ".mat":
         arrays = {MAT_NAMES.get(name, name): array for name, array in read_mat(path, [*names, *MAT_NAMES]).items()}
         # MATLAB has no vectors, only rows and columns.
         arrays |= {name: array.ravel() for name, array in arrays.items() if name.endswith("_labels")}
+        cells = [name for name in PATHS if name in arrays and arrays[name].dtype == object]
+        arrays |= {name: np.concatenate(list(arrays[name].ravel())) for name in cells}
     else:
         arrays = read_npz(path, names)
     if missing := [name for name in names[:2] if name not in arrays]:
@@ -65,6 +71,10 @@ def read_features(path: Path) -> dict[str, Any]:
             f"or in a .mat file {', '.join(MAT_NAMES)}."
         )
     return arrays | ({"dataset": str(arrays["dataset"].ravel()[0])} if "dataset" in arrays else {})
+
+
+def without_paths(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: array for name, array in arrays.items() if name not in PATHS}
 
 
 def parse_features(arrays: Mapping[str, Any]) -> tuple[Search, Truth]:

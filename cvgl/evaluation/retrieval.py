@@ -1,5 +1,7 @@
 """Evaluate any `Embedder` on queries and a gallery."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -7,6 +9,7 @@ from cvgl.datasets.tasks import Retrieval
 from cvgl.evaluation.base import Conditions, Evaluator, sample_details
 from cvgl.evaluation.predictions import Predictions
 from cvgl.evaluation.vectors import Truth, check_protocol, predict
+from cvgl.inference.cost import gflops
 from cvgl.inference.embedder import Embedder
 from cvgl.inference.embedding import FileEmbedder
 from cvgl.inference.perturb import Perturbation, for_view
@@ -37,6 +40,11 @@ class RetrievalEvaluator(Evaluator):
         if images := self.embedder.computed - computed:
             predictions.images_per_s = images / (self.embedder.computing_s - computing_s)
         return predictions
+
+    def cost(self, task: Retrieval) -> dict[str, Any]:
+        view = task.queries.view.iloc[0]
+        dimensions = len(next(iter(self.embedder.vectors.values()))) // np.float32().nbytes
+        return {"gflops": gflops(self.model, view), "dimensions": dimensions}
 
     def embed(self, table: pd.DataFrame, perturbation: Perturbation | None) -> np.ndarray:
         rows_of = table.groupby("view").indices

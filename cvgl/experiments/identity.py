@@ -16,10 +16,11 @@ class Identity:
     prefix: str  # of its folder's name
     source_weights: str | None = None  # the SHA-256 of the file that --checkpoint or --init named
     train_fingerprint: str | None = None
+    contents: str | None = None  # a hash of a model, or of features, that cvgl did not make
 
     @property
     def key(self) -> str:
-        return digest(self.card.lineage, self.card.seed, self.source_weights)
+        return digest(self.card.lineage, self.card.seed, self.source_weights or self.contents)
 
 
 def identify(plan: Plan, study: Study, training: Training | None) -> Identity:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, FiniteFloat, ValidationError
+from pydantic import BaseModel, FiniteFloat, PrivateAttr, ValidationError
 
 from cvgl.models.card import FORMAT_1_CODE
 from cvgl.utils.console import warn
@@ -15,6 +15,7 @@ from cvgl.utils.options import explain
 
 SCHEMA_VERSION = 2
 SCORING_REVISION = 2  # raise it when a fix can change a stored result; see format1.still_holds
+LABELS_ONLY = "labels:"  # starts the fingerprint of a test whose images cvgl has not seen
 RECORD_FILE = "record.json"
 
 
@@ -118,6 +119,11 @@ class Record(BaseModel):
     self_reported: bool = False  # cvgl was given the vectors, and did not make them
     results: list[Result]
 
+    _folder: Path = PrivateAttr(default_factory=Path)  # where it was read from
+
+    def file_of(self, result: Result) -> Path:
+        return self._folder / result.predictions
+
     def save(self, folder: Path) -> None:
         write_text(folder / RECORD_FILE, json.dumps(self.model_dump(), indent=1) + "\n")
 
@@ -140,6 +146,7 @@ def read_record(run: StrPath) -> Record:
         raise DamagedRecord(f"{path} is damaged: {cause:.200}") from None
     if record is None:
         raise UsageError(f"{path} was written by a newer cvgl. Upgrade cvgl to read it.")
+    record._folder = path.parent
     return record
 
 

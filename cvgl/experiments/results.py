@@ -70,7 +70,7 @@ def answer_all(
         if stored and _is_sound(stored, task, folder):
             say(f"Reusing {task.label} from {folder.path}")
             before = stored.model_dump()
-            for name, value in _about_the_data(study, task).items():  # these may change while the test does not
+            for name, value in about_the_data(study, task).items():  # these may change while the test does not
                 setattr(stored, name, value)
             if stored.model_dump() != before:
                 folder.save_record(record)
@@ -83,7 +83,7 @@ def answer_all(
         placed = predictions.details.get("placed")
         result = Result(
             **question.fields,
-            **_about_the_data(study, task),
+            **about_the_data(study, task),
             method=record.method,
             kind=task.kind,
             inference=question.recipe.of_role(Role.INFERENCE),
@@ -96,6 +96,7 @@ def answer_all(
             seconds=time.perf_counter() - started,
             images_per_s=predictions.images_per_s,
             predictions=question.file,
+            **evaluators[task.kind].cost(task),
         )
         folder.add_result(record, result, predictions, replacing=stored)
         results.append(result)
@@ -112,7 +113,7 @@ def _is_sound(result: Result, task: BaseTask, folder: RunFolder) -> bool:
     return True
 
 
-def _about_the_data(study: Study, task: BaseTask) -> dict[str, Any]:
+def about_the_data(study: Study, task: BaseTask) -> dict[str, Any]:
     return {
         "revision": SCORING_REVISION,
         "transfer": study.transfer,

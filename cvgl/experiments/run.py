@@ -21,6 +21,7 @@ from cvgl.experiments.results import Question, answer_all
 from cvgl.experiments.store import RunFolder, folder_for, stored_runs
 from cvgl.experiments.study import Study, Training, open_study, subsets_to_train, training_of
 from cvgl.models.base import Method, named_files
+from cvgl.models.parts.backbone import Backbone
 from cvgl.models.storage import read_card, read_tensors, restore, save_model
 from cvgl.models.trainable import Trainable
 from cvgl.training import fit
@@ -136,7 +137,11 @@ def _save(model: Method, identity: Identity, folder: RunFolder) -> None:
 
 
 def _record_of_weights(
-    record: Record | None, identity: Identity, folder: RunFolder, get_model: Any, training_s: float | None
+    record: Record | None,
+    identity: Identity,
+    folder: RunFolder,
+    get_model: Callable[[], Method],
+    training_s: float | None,
 ) -> Record:
     """The stored record, if it is that of the stored weights, or else a new one."""
     sha256, before = folder.weights_sha256(), record and record.model_dump()
@@ -149,7 +154,8 @@ def _record_of_weights(
         folder.set_record_aside("replaced")
         record = None
     if record is None:
-        record = new_record(identity, get_model(), training_s)
+        model = get_model()
+        record = new_record(identity, model.active_precision, training_s=training_s, **_about_the_model(model))
     elif identity.card.train_complete and not record.train_complete:  # what was missing was test data
         record.train_complete = True
         _save(get_model(), identity, folder)
@@ -161,21 +167,27 @@ def _record_of_weights(
     return record
 
 
-def new_record(identity: Identity, model: Any, training_s: float | None = None) -> Record:
+def _about_the_model(model: Method) -> dict[str, Any]:
+    has_backbone = any(isinstance(layer, Backbone) for layer in model.modules())
+    return {
+        "backbone": getattr(model.recipe, "backbone", None) if has_backbone else None,
+        "parameters": sum(parameter.numel() for parameter in model.parameters()),
+        "supervision": model.supervision,
+        "notes": model.notes(model.recipe),
+    }
+
+
+def new_record(identity: Identity, precision: str, **known: Any) -> Record:
+    unknown = {"backbone": None, "parameters": 0, "supervision": "", "training_s": None}
     return Record(
-        **identity.card.model_dump(),
+        **identity.card.model_dump() | unknown | known,
         schema_version=SCHEMA_VERSION,
         identity=identity.key,
-        backbone=identity.card.recipe.get("backbone") if hasattr(model, "backbone") else None,
-        parameters=sum(parameter.numel() for parameter in model.parameters()),
-        supervision=model.supervision,
         train_fingerprint=identity.train_fingerprint,
         source_weights=identity.source_weights,
-        precision=model.active_precision,
+        precision=precision,
         versions={"python": platform.python_version()} | {name: version(name) for name in LIBRARIES},
         hardware=hardware.describe(),
-        created=datetime.now(UTC).isoformat(timespec="seconds"),
-        training_s=training_s,
-        notes=model.notes(model.recipe),
+        created=datetime.now(UTC).isoformat(timespec="milliseconds"),
         results=[],
     )

@@ -1,5 +1,6 @@
 """A suite's steps, run so that it resumes, and outlives the failure of any one."""
 
+import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -52,6 +53,8 @@ def run_steps(steps: Sequence[Step], run: Callable[[Step], list[Run]]) -> tuple[
         except Exception as error:
             if world_size() > 1:
                 raise  # the other processes may not have failed, and would fall out of step
+            if not isinstance(error, UsageError):
+                say(traceback.format_exc())
             failures.append(f"{step}: {error if isinstance(error, UsageError) else repr(error)}")
             say(f"Failed: {failures[-1]}", "red")
         release_memory()

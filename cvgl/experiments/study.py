@@ -1,6 +1,7 @@
 """A dataset made ready for one job: read, identified by content, and checked."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +12,15 @@ from cvgl.datasets.columns import short_hashes
 from cvgl.datasets.leaks import Leaks, find_leaks
 from cvgl.datasets.tasks import BaseTask
 from cvgl.models.card import OWN_DATA, Card
+from cvgl.registry import canonical
 from cvgl.utils.console import warn
 from cvgl.utils.errors import UsageError, listing
 from cvgl.utils.hashes import digest
 
+NOTHING = "nothing"  # what an untrained network was trained on
 
-@dataclass(frozen=True)
+
+@dataclass
 class Study:
     dataset: Dataset
     data: Data
@@ -94,6 +98,24 @@ def _transfer(card: Card, dataset: Dataset, trained_here: bool) -> str | None:
     if trained_here or (source == dataset.name and dataset.official_split):
         return None
     return "unknown data" if source == OWN_DATA else f"other {source} data"
+
+
+def stated_card(
+    name: str, preset: str, trained_on: str | None, seed: int | None, ablation: Mapping[str, Any], code: str
+) -> Card:
+    """Of a model that cvgl did not train, as its owner describes it."""
+    if not name.strip():
+        raise UsageError("The name must not be blank.")
+    training = [] if trained_on == NOTHING else [trained_on or "not stated"]
+    switches = json.loads(json.dumps(dict(ablation), default=str))
+    lineage = digest(name, preset, code, training, switches)
+    described = {"recipe": switches, "changes": switches, "trained_on": training, "lineage": lineage, "code": code}
+    return Card(method=name, preset=preset, seed=seed or 0, **described)
+
+
+def stated_transfer(trained_on: str | None, dataset: str) -> str | None:
+    same = trained_on is None or canonical(trained_on.partition("/")[0]) in (canonical(dataset), NOTHING)
+    return None if same else trained_on
 
 
 def subsets_to_train(data: Data, recipe: Any, split: str | None) -> list[str | None]:

@@ -14,11 +14,13 @@ from cvgl.registry import dataset_class
 from cvgl.utils.errors import UsageError, unknown
 from cvgl.utils.files import CONFIGS
 from cvgl.utils.options import Options, Role, amended, as_written
+from cvgl.utils.user_code import split_target
 from cvgl.utils.yaml import read_yaml
 
 MAX_JOBS = 1000
 MAX_BYTES = 2**20
 PATH_KEYS = ("root", "checkpoint", "init")
+CLASS_KEYS = ("method", "dataset", "train_on", "pretrain_on")
 
 
 class Suite(Options):
@@ -71,6 +73,8 @@ class _Grid:
         keys = {key: _axis(key, value) for key, value in (defaults | entry).items() if key != "set"}
         for key in keys.keys() & PATH_KEYS:
             keys[key] = [None if value is None else _beside(home, value) for value in keys[key]]
+        for key in keys.keys() & CLASS_KEYS:
+            keys[key] = [_class_beside(home, value) for value in keys[key]]
         self.keys = keys | {key: _axis(key, value) for key, value in overrides.items()}
         options = amended(_options(defaults), _options(entry))
         self.options = {key: _axis(key, value) for key, value in options.items()}
@@ -96,6 +100,11 @@ def _axis(key: str, value: Any) -> list[Any]:
 
 def _beside(home: Path, name: object) -> Path:
     return home / Path(as_written(name).replace("\\", "/")).expanduser()
+
+
+def _class_beside(home: Path, name: object) -> object:
+    target = split_target(name) if isinstance(name, str) else None
+    return f"{_beside(home, target[0])}:{target[1]}" if target else name
 
 
 def _product(axes: dict[str, list[Any]]) -> list[dict[str, Any]]:

@@ -35,3 +35,12 @@ def tensors_digest(tensors: Mapping[str, Tensor]) -> str:
         hasher.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
         hasher.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
     return hasher.hexdigest()
+
+
+def augmented_copies(images: Tensor, turns: int, mirror: bool) -> list[Tensor]:
+    """The images at evenly spaced turns, and perhaps mirrored. One that is not square has an up, and is not turned."""
+    copies = [images]
+    if turns > 1 and images.shape[2] == images.shape[3]:
+        quarter = images.flip(3).transpose(2, 3)
+        copies += [images.flip(2, 3)] if turns == 2 else [quarter, images.flip(2, 3), quarter.flip(2, 3)]
+    return copies + [copy.flip(3) for copy in copies if mirror]

@@ -15,7 +15,7 @@ from cvgl.inference.embedder import tensors_digest
 from cvgl.models.card import Card
 from cvgl.models.presets import Presets, changes_from, preset_options
 from cvgl.models.storage import save_model
-from cvgl.registry import name_of
+from cvgl.registry import as_name, name_of
 from cvgl.utils.errors import UsageError
 from cvgl.utils.files import StrPath
 from cvgl.utils.hardware import Precision, autocast, native_precision, true_to
@@ -51,7 +51,7 @@ class Method(LightningModule):
         self.recipe = self.recipe_class().parse(amended(base, options))
         self.precision: Precision | None = None  # None: the device's fastest
         name = preset if isinstance(preset, str) else "paper"
-        self.card = Card(method=name_of("method", type(self)), preset=name, recipe={}, changes={})
+        self.card = Card(method=as_name("method", type(self)), preset=name, recipe={}, changes={})
         self.save_hyperparameters({"preset": name, **self.recipe.model_dump(mode="json")})
         self.build()
         self.to(memory_format=torch.channels_last)

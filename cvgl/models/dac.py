@@ -10,7 +10,7 @@ from cvgl.models.classifier import ClassifierRecipe
 from cvgl.models.mccg import MCCG
 from cvgl.models.parts.backbone import Features
 from cvgl.models.parts.heads import Projector
-from cvgl.models.parts.losses import LEAST_CONTRASTIVE_BATCH, learned_logit_scale, symmetric_info_nce
+from cvgl.models.parts.losses import learned_logit_scale, symmetric_info_nce
 from cvgl.models.presets import shipped_presets
 
 RELEASED_UNUSED = re.compile(r"logit_scale_blocks$|w_blocks[123]$|model_1\.(convnext\.head|proj_obj)\.")
@@ -38,7 +38,7 @@ class DACRecipe(ClassifierRecipe):
 
 
 class DAC(MCCG):
-    least_batch = LEAST_CONTRASTIVE_BATCH
+    contrastive = True
     presets = shipped_presets("dac")
     recipe: DACRecipe
 

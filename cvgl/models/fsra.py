@@ -44,6 +44,7 @@ class FSRA(ClassifierMethod):
         patches, regions = features.map.flatten(2).mT, self.recipe.regions
         if not (size := patches.shape[1] // regions):
             raise UsageError(f"{patches.shape[1]} patches cannot form {regions} regions. Raise image_size.")
-        hottest_first = patches.take_along_dim(patches.mean(2, keepdim=True).argsort(dim=1, descending=True), 1)
+        order = patches.mean(2, keepdim=True).argsort(dim=1, descending=True)
+        hottest_first = patches.gather(1, order.expand_as(patches))
         groups = hottest_first.tensor_split([size * region for region in range(1, regions)], dim=1)
         return [features.pooled, *(group.mean(1) for group in groups)]

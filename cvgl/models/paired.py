@@ -15,20 +15,23 @@ from cvgl.inference.decoded import DecodedImages
 from cvgl.models.parts.augment import Augmentation, augment_pair
 from cvgl.models.parts.backbone import Features
 from cvgl.models.parts.heads import ClassHead
-from cvgl.models.parts.samplers import require_places, sample_pairs
+from cvgl.models.parts.samplers import hard_batches, require_places, sample_pairs
 from cvgl.models.retrieval import RetrievalMethod, RetrievalRecipe
 from cvgl.models.schedule import TrainingRecipe
 from cvgl.models.trainable import Trainable
 from cvgl.utils.console import warn
-from cvgl.utils.distributed import from_all, gathered, my_rows, my_share, whole
+from cvgl.utils.distributed import from_all, from_first, gathered, my_rows, my_share, whole
 from cvgl.utils.errors import UsageError, listing
 
+NEIGHBOURS_PER_PAIR = 2  # times the batch size
+LEAST_BATCH, GENTLE_LR = 8, 3e-4  # above that rate, twice as many pairs are needed
 TRIAL_STEPS = 10  # a run this short only tries things out
 
 
 class PairedRecipe(TrainingRecipe, RetrievalRecipe):
     sampler: Literal["pairs", "places"] = "pairs"  # an epoch visits every drone view, or every place
     augmentation: Augmentation = "flight"
+    hard_negatives: bool = False  # from the second epoch on, batch together the places that the model confuses
 
     @field_validator("batch_size")
     @classmethod
@@ -42,7 +45,7 @@ class PairedMethod(Trainable, RetrievalMethod):
     """Subclasses give `pair_losses`. `drone` stands for whichever view is not the satellite's."""
 
     views_apart: ClassVar[bool] = False  # in training, so that BatchNorm never sees them mixed
-    least_batch: ClassVar[int] = 2  # of pairs, for a sound training
+    contrastive: ClassVar[bool] = False  # it learns mainly from the negatives in its batch
     recipe: PairedRecipe
 
     def pair_losses(self, satellite: Features, drone: Features, places: Tensor) -> dict[str, Tensor]:
@@ -53,11 +56,13 @@ class PairedMethod(Trainable, RetrievalMethod):
     def check_recipe(cls, recipe: Any, devices: int) -> None:
         super().check_recipe(recipe, devices)
         can_spoil = recipe.pretrained and (recipe.max_steps is None or recipe.max_steps > TRIAL_STEPS)
-        if can_spoil and recipe.batch_size < cls.least_batch:
+        backbone_lr = recipe.lr if recipe.backbone_lr is None else recipe.backbone_lr
+        least = LEAST_BATCH if backbone_lr <= GENTLE_LR else 2 * LEAST_BATCH
+        if cls.contrastive and can_spoil and recipe.batch_size < least:
             raise UsageError(
-                f"batch_size={recipe.batch_size} gives a contrastive loss too few negatives, and training would leave "
-                f"the backbone worse than it began. Use at least {cls.least_batch}. To save memory, leave batch_size "
-                "as it is: micro_batch fits the device by itself, or --set micro_batch=N, and keeps the same step."
+                f"batch_size={recipe.batch_size} gives a contrastive loss too few negatives at this learning rate, "
+                f"and would leave the backbone worse than it began. Use at least {least}. To save memory, leave "
+                "batch_size alone: micro_batch fits the device by itself, or --set micro_batch=N, for the same step."
             )
 
     @classmethod
@@ -92,7 +97,19 @@ class PairedMethod(Trainable, RetrievalMethod):
         return pd.factorize(self.table.place, sort=True)[0]
 
     def plan_epoch(self, rng: np.random.Generator) -> np.ndarray:
-        return sample_pairs(self.places, self.is_drone, self.recipe.batch_size, rng, self.recipe.sampler == "places")
+        recipe = self.recipe
+        rows = sample_pairs(self.places, self.is_drone, recipe.batch_size, rng, recipe.sampler == "places")
+        return self.hardened(rows, rng) if recipe.hard_negatives and self.progress.epoch else rows
+
+    def hardened(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """An epoch's pairs, regrouped so that each meets the wrong tiles that the current model likes best for it."""
+        pairs = rows.transpose(1, 0, 2).reshape(2, -1)
+        tiles, size = np.unique(pairs[0]), self.recipe.batch_size
+        tile_vectors, count = self.embed_rows(tiles), min(NEIGHBOURS_PER_PAIR * size, len(tiles))
+        nearest = [(some @ tile_vectors.T).topk(count).indices for some in self.embed_rows(pairs[1]).split(1024)]
+        confused = from_first(self.places[tiles[torch.cat(nearest).cpu().numpy()]])
+        batches = hard_batches(self.places[pairs[1]], confused, size, rng)
+        return pairs[:, batches].transpose(1, 0, 2)
 
     def load_batch(self, rows: Tensor) -> dict[str, Tensor]:
         return {

@@ -12,6 +12,7 @@ from PIL import Image
 from pydantic import Field
 from torch import Tensor
 
+from cvgl.inference.embedder import augmented_copies
 from cvgl.inference.embedding import embed_images
 from cvgl.models.base import Method
 from cvgl.models.parts.backbone import Backbone, BackboneRecipe, Features
@@ -40,7 +41,8 @@ class RetrievalMethod(Method):
     def build(self) -> None:
         self.backbone = Backbone(self.recipe, any_size=bool(self.recipe.view_sizes or self.recipe.test_size))
 
-    def extract(self, images: Tensor, view: str = "drone") -> Features:
+    def extract(self, images: Tensor, view: str = "drone") -> Features | Tensor:
+        """An override may also give a (B, C, H, W) map alone, or (B, C) vectors."""
         with self.autocast():
             return self.backbone_for(view)(images.contiguous(memory_format=torch.channels_last))._replace(view=view)
 
@@ -57,15 +59,19 @@ class RetrievalMethod(Method):
 
     def forward(self, images: Tensor, view: str = "drone") -> Tensor:
         """(B, 3, H, W) images in [0, 1] to (B, D) unit vectors."""
-        turns = self.recipe.test_rotations if images.shape[2] == images.shape[3] else 1  # a panorama has an up
-        copies = [images.rot90(quarters, (2, 3)) if quarters else images for quarters in range(0, 4, 4 // turns)]
-        if self.recipe.test_mirror:
-            copies += [copy.flip(3) for copy in copies]
+        copies = augmented_copies(images, self.recipe.test_rotations, self.recipe.test_mirror)
         parts = torch.stack([self.describe(self.features(copy, view)) for copy in copies]).sum(0)
         return F.normalize(F.normalize(parts.reshape(images.shape[0], -1, parts.shape[-1]), dim=2).flatten(1))
 
     def features(self, images: Tensor, view: str) -> Features:
-        return _with_view(self.extract, images, view)._replace(view=view)
+        found = _with_view(self.extract, images, view)
+        if not isinstance(found, Tensor):
+            return found._replace(view=view)
+        map = found.float() if found.ndim == 4 else found.float()[:, :, None, None]
+        return Features(map, map.mean((2, 3)), view)
+
+    def vectors(self, images: Tensor, view: str) -> Tensor:
+        return _with_view(self.forward, images, view)
 
     def embed(self, images: ImageSource | Iterable[ImageSource], view: str = "drone") -> np.ndarray:
         """(N, D) unit vectors of files, PIL images or RGB arrays, preprocessing included."""
@@ -85,7 +91,7 @@ class RetrievalMethod(Method):
 
     def embed_batch(self, images: Tensor, view: str) -> Tensor:
         with self.evaluating():
-            return _with_view(self.forward, images, view)
+            return self.vectors(images, view)
 
 
 def _with_view(function: Callable[..., Any], images: Tensor, view: str) -> Any:

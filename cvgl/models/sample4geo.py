@@ -6,12 +6,12 @@ from torch import Tensor
 
 from cvgl.models.paired import PairedMethod
 from cvgl.models.parts.backbone import Features
-from cvgl.models.parts.losses import LEAST_CONTRASTIVE_BATCH, learned_logit_scale, symmetric_info_nce
+from cvgl.models.parts.losses import learned_logit_scale, symmetric_info_nce
 from cvgl.models.presets import shipped_presets
 
 
 class Sample4Geo(PairedMethod):
-    least_batch = LEAST_CONTRASTIVE_BATCH
+    contrastive = True
     presets = shipped_presets("sample4geo")
 
     def build(self) -> None:

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from cvgl.inference.embedder import tensors_digest
 from cvgl.models.card import FORMAT_VERSION, MODEL_FILE, Card
 from cvgl.models.parts.backbone import BackboneRecipe
-from cvgl.registry import method_class
+from cvgl.registry import UnknownPlugin, as_name, method_class
 from cvgl.utils.errors import UsageError, listing
 from cvgl.utils.files import StrPath, atomic
 from cvgl.utils.hardware import default_device
@@ -98,15 +98,27 @@ def model_file(path: StrPath) -> Path:
     return Path(path) / MODEL_FILE if Path(path).is_dir() else Path(path)
 
 
-def load_model(path: StrPath, device: str | torch.device | None = None, **options: Any) -> Any:
-    """Rebuild a run's model from its model.safetensors (or its folder), ready for inference."""
+def load_model(
+    path: StrPath, device: str | torch.device | None = None, *, method: str | type | None = None, **options: Any
+) -> Any:
+    """Rebuild a run's model from its model.safetensors (or its folder), ready for inference.
+
+    A file never says which code to run, so a method of your own needs `method`: its class, or FILE.py:Class.
+    """
     file = model_file(path)
     if (card := read_card(file)) is None:
         raise UsageError(
             f"{file} was not written by cvgl. `cvgl bench --method M --checkpoint {file}` reads authors' "
             "released weights, and saves them as a model.safetensors."
         )
-    cls = method_class(card.method)
+    try:
+        cls = method_class(as_name("method", method or card.method))
+    except UnknownPlugin:
+        if method:
+            raise
+        raise UnknownPlugin(
+            f"{file} holds a {card.method} model, whose code cvgl does not have. Name it as the method: FILE.py:Class."
+        ) from None
     return restore(cls, cls.recipe_class().parse(card.recipe | options), file).to(device or default_device())
 
 

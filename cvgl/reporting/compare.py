@@ -34,6 +34,11 @@ def compare_runs(run_a: Path, run_b: Path, metric: str | None = None) -> list[di
     for result_a, result_b in pairs:
         a = _by_content(Predictions.load(run_folder(run_a) / result_a.predictions, result_a.predictions_sha256))
         b = _by_content(Predictions.load(run_folder(run_b) / result_b.predictions, result_b.predictions_sha256))
+        if not np.array_equal(a["identity"], b["identity"]):
+            raise UsageError(
+                f"The rows of {result_a.label} cannot be paired: some features were not matched with the dataset's "
+                "files. Score them again with query_paths and gallery_paths in their file."
+            )
         name = metric or headlines(result_a.kind, result_a.metrics)[0]
         if name not in a["means"]:
             raise unknown("metric for a paired comparison", name, a["means"])
@@ -63,7 +68,7 @@ def _by_content(predictions: Predictions) -> dict[str, Any]:
     """In an order that two machines agree on, whatever their paths."""
     order = np.argsort(predictions.details["identity"], kind="stable")
     means = {name.replace("error_m", "mean_m"): values[order] for name, values in predictions.outcomes.items()}
-    return {"means": means} | {name: predictions.details[name][order] for name in ("path", "place")}
+    return {"means": means} | {name: predictions.details[name][order] for name in ("path", "place", "identity")}
 
 
 def print_comparisons(comparisons: list[dict[str, Any]]) -> None:

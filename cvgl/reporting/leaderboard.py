@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from cvgl.experiments.records import Record, Result
+from cvgl.experiments.records import LABELS_ONLY, Record, Result
 from cvgl.metrics.names import headlines, lower_is_better
 from cvgl.reporting.rows import Row, Scored, configuration, measured_row, tell_apart
 
@@ -31,7 +31,7 @@ class Board:
         name = " ".join(filter(None, (self.dataset, self.task, self.subset)))
         if self.like is None:
             return f"{name} (quoted from papers, not measured)"
-        return f"{name} ({self.like.remarks}, data {self.like.data_fingerprint[:6]})"
+        return f"{name} ({self.like.remarks}, data {self.like.data_fingerprint.removeprefix(LABELS_ONLY)[:6]})"
 
     @property
     def quoted(self) -> bool:
@@ -49,9 +49,18 @@ class Board:
 
 def measured_boards(records: Iterable[Record]) -> list[Board]:
     found: dict[tuple[Any, ...], dict[str, list[Scored]]] = defaultdict(lambda: defaultdict(list))
-    for record in sorted(records, key=lambda record: record.created):
-        for result in record.results:
-            found[*result.conditions, result.transfer][configuration(record, result)].append(Scored(record, result))
+    scored = [
+        Scored(record, result) for record in sorted(records, key=lambda r: r.created) for result in record.results
+    ]
+    seen_data: dict[tuple[Any, ...], set[str]] = defaultdict(set)
+    for _, result in scored:
+        if result.complete and not result.data_fingerprint.startswith(LABELS_ONLY):
+            seen_data[_by_counts(result)].add(result.data_fingerprint)
+    for record, result in scored:
+        # Features that were checked only against official counts join the one whole copy that has those counts.
+        if result.data_fingerprint.startswith(LABELS_ONLY) and len(same := seen_data[_by_counts(result)]) == 1:
+            result = result.model_copy(update={"data_fingerprint": next(iter(same))})
+        found[*result.conditions, result.transfer][configuration(record, result)].append(Scored(record, result))
     boards = []
     for conditions in sorted(found, key=lambda parts: [str(part or "") for part in parts]):
         groups = found[conditions].values()
@@ -60,3 +69,7 @@ def measured_boards(records: Iterable[Record]) -> list[Board]:
         tell_apart(rows)
         boards.append(Board(like.dataset, like.task, like.subset, like.kind, rows, like))
     return boards
+
+
+def _by_counts(result: Result) -> tuple[Any, ...]:
+    return result.dataset, result.task, result.subset, result.split, result.queries, result.gallery

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
@@ -28,6 +29,9 @@ class Row:
     preset: str = ""
     changes: dict[str, Any] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)  # the whole recipe, as it was tested
+    subset: str = ""
+    predictions: list[tuple[Path, str | None]] = field(default_factory=list)  # each seed's file, and its checksum
+    marks: list[str] = field(default_factory=list)  # those of its notes that tell it from its like
     code: str = ""
     rerank: str = ""
     precision: str = ""
@@ -82,7 +86,6 @@ def measured_row(group: Sequence[Scored]) -> Row:
     values = {name: [other.metrics[name] for other in results] for name in shared}
     retested = {name: value for name, value in result.inference.items() if value != record.recipe.get(name, value)}
     changes = {name: value for name, value in (record.changes | retested).items() if name != "backbone"}
-    changes |= {name: value for name, value in result.inference.items() if value and name not in record.recipe}
     timed = next((other for other in results if other.images_per_s), result)
     complete = all(other.complete for other in results) and all(other.train_complete for other in records)
     return Row(
@@ -96,6 +99,10 @@ def measured_row(group: Sequence[Scored]) -> Row:
         preset=record.preset,
         changes=changes,
         options=record.recipe | result.inference,
+        subset=result.subset or "",
+        predictions=[
+            (each.file_of(other), other.predictions_sha256) for each, other in zip(records, results, strict=True)
+        ],
         code=record.code,
         rerank=result.rerank or "",
         precision=result.precision,
@@ -150,11 +157,25 @@ def tell_apart(rows: Sequence[Row]) -> None:
     _note_differences(rows, lambda row: row.method, lambda row: row.code, "code {}")
     _note_differences(rows, lambda row: None, lambda row: row.training_precision, "trained in {}")
     _note_differences(rows, lambda row: row.trained_on, lambda row: row.training_data, "training data {}")
-    looks = [(row.method, row.variant, row.backbone, row.rerank, row.trained_on, *row.notes) for row in rows]
+    looks = [
+        (
+            row.method,
+            row.variant,
+            row.backbone,
+            row.rerank,
+            row.input_px,
+            row.test_time,
+            row.trained_on,
+            *row.notes,
+            *row.marks,
+        )
+        for row in rows
+    ]
     counts = Counter(looks)
     for row, look in zip(rows, looks, strict=True):
         if counts[look] > 1:  # such as those that started from different files of one name
-            row.notes.append(f"model {row.key[:6]}")
+            row.marks.append(f"model {row.key[:6]}")
+        row.notes += row.marks
 
 
 def _note_differences(
@@ -165,7 +186,7 @@ def _note_differences(
         values[peers(row)].add(value(row))
     for row in filter(value, rows):
         if len(values[peers(row)]) > 1:
-            row.notes.append(note.format(value(row)))
+            row.marks.append(note.format(value(row)))
 
 
 def brief(value: object) -> str:

@@ -1,6 +1,6 @@
 """A table as every output format receives it, and a board as one."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +20,7 @@ class Cell:
     text: str
     number: float | None = None  # to sort by
     best: bool = False
+    deviation: float | None = None
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Column:
     cells: list[Cell]
     group: str = ""  # a heading over neighbouring columns
     constant_in_caption: bool = False  # where space is short, and all its cells are alike
+    measured: int | None = None  # how many of its cells are of measured rows, if quoted ones follow
 
     @property
     def numeric(self) -> bool:
@@ -54,7 +56,9 @@ class Table:
         """With the columns that say one thing moved into the title."""
         title, columns = self.title.rstrip(".") + ".", []
         for column in self.columns:
-            if column.constant_in_caption and len({cell.text for cell in column.cells}) == 1:
+            measured = column.cells[: column.measured]
+            quoted_too = any(cell.text for cell in column.cells[len(measured) :])
+            if column.constant_in_caption and len({cell.text for cell in measured}) == 1 and not quoted_too:
                 title += f" {column.name}: {column.cells[0].text}."
             else:
                 columns.append(column)
@@ -74,15 +78,15 @@ def numbers(name: str, values: Iterable[float | None], template: str, constant_i
     return Column(name, cells, constant_in_caption=constant_in_caption)
 
 
-def score_cell(row: Row | None, metric: str, board: Board | None) -> Cell:
-    if row is None or board is None or metric not in row.metrics:
+def score_cell(row: Row | None, metric: str, best: Mapping[str, float]) -> Cell:
+    if row is None or metric not in row.metrics:
         return Cell("")
     text = f"{row.metrics[metric]:.2f}"
     if metric in row.deviations:
         text += f" \N{PLUS-MINUS SIGN} {row.deviations[metric]:.2f}"
     if metric in row.doubtful:
         text += DOUBT_MARK
-    return Cell(text, row.metrics[metric], row.metrics[metric] == board.best.get(metric))
+    return Cell(text, row.metrics[metric], row.metrics[metric] == best.get(metric), row.deviations.get(metric))
 
 
 def where_rows_differ(rows: Sequence[Row]) -> list[Column]:
@@ -102,9 +106,9 @@ def board_table(board: Board) -> Table:
     columns = [
         words("Method", (row.method for row in rows)),
         words("Source" if board.quoted else "Recipe", (row.variant for row in rows)),
-        Column(first, [score_cell(row, first, board) for row in rows]),
+        Column(first, [score_cell(row, first, board.best) for row in rows]),
         Column("95 % interval", [Cell("{:.2f} to {:.2f}".format(*b), b[0]) if b else Cell("") for b in bounds]),
-        *(Column(metric, [score_cell(row, metric, board) for row in rows]) for metric in other_metrics),
+        *(Column(metric, [score_cell(row, metric, board.best) for row in rows]) for metric in other_metrics),
         numbers("Seeds", (len(row.seeds) for row in rows), "{}", True),
         words("Backbone", (row.backbone for row in rows), True),
         *where_rows_differ(rows),

@@ -10,12 +10,13 @@ import site
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
+from enum import Enum
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.metadata import packages_distributions
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from cvgl.utils.hashes import digest
@@ -33,9 +34,16 @@ def source_digest(*classes: type) -> str:
     parts: list[Any] = [cls.__qualname__ for cls in classes]
     modules: set[str] = set()
     for base in (base for cls in classes for base in cls.__mro__):
-        parts += _live_parts(base, modules, set())
+        parts += _live_parts(base, modules, {})
     files = _own_modules(modules, home)
     return digest(parts, sorted(digest(_tidied(text)) for text in files.values()))
+
+
+def values_digest(*values: Any) -> str:
+    """A hash of objects in memory: their settings, and the user's own code behind them."""
+    modules: set[str] = set()
+    parts = _live_parts(values, modules, {})
+    return digest(parts, sorted(digest(_tidied(text)) for text in _own_modules(modules, "").values()))
 
 
 def own_modules(module: str) -> dict[str, bytes]:
@@ -74,12 +82,12 @@ def _spec(name: str) -> ModuleSpec | None:
 
 def _is_own(name: str, file: Path, home: str) -> bool:
     top = name.partition(".")[0]
-    if top in sys.stdlib_module_names and _is_installed(file):
+    if top in sys.stdlib_module_names and is_installed(file):
         return False
-    if top == home or not _is_installed(file):
+    if top == home or not is_installed(file):
         return True
     home_spec = _spec(home)
-    if home_spec is None or not _is_installed(Path(home_spec.origin or "")):
+    if home_spec is None or not is_installed(Path(home_spec.origin or "")):
         return False
     return bool(set(_distributions().get(top, ())) & set(_distributions().get(home, ())))
 
@@ -87,7 +95,7 @@ def _is_own(name: str, file: Path, home: str) -> bool:
 _distributions = cache(packages_distributions)
 
 
-def _is_installed(file: Path) -> bool:
+def is_installed(file: Path) -> bool:
     folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
     return any(file.is_relative_to(folder) for folder in folders)
 
@@ -125,16 +133,18 @@ def _imports(text: bytes, package: str) -> Iterator[str]:
             yield from (str(name.value) for name in node.args[:1] if isinstance(name, ast.Constant))
 
 
-def _live_parts(value: Any, modules: set[str], seen: set[int]) -> list[Any]:
+def _live_parts(value: Any, modules: set[str], seen: dict[int, Any]) -> list[Any]:
     """Describe code that has no module file of its own, as in a script or a notebook, by all that it refers to.
 
     Modules that it reaches are added to `modules`.
     """
     if value is None or isinstance(value, bool | int | float | str | bytes | Path):
         return [repr(value)]
+    if isinstance(value, tuple) and all(isinstance(item, int | float) for item in value):
+        return [repr(value)]
     if id(value) in seen:
-        return []
-    seen.add(id(value))
+        return [getattr(value, "__name__", None)] if isinstance(value, type | FunctionType) else []
+    seen[id(value)] = value  # which also keeps its id from being given to another
     if isinstance(value, ModuleType):
         modules.add(value.__name__)
         return []
@@ -152,7 +162,7 @@ def _has_file(value: type | FunctionType) -> bool:
     spec = _spec(name) if name in sys.modules else None
     if spec is None or (name == "builtins" and isinstance(value, FunctionType)):
         return False
-    return "<locals>" not in value.__qualname__ or _is_installed(Path(spec.origin or ""))
+    return "<locals>" not in value.__qualname__ or is_installed(Path(spec.origin or ""))
 
 
 def _members(value: Any, modules: set[str]) -> Iterable[Any]:
@@ -172,13 +182,17 @@ def _members(value: Any, modules: set[str]) -> Iterable[Any]:
     if isinstance(value, dict):
         return [item for pair in value.items() for item in pair]
     if isinstance(value, list | tuple):
-        return value
+        return list(value)
     if isinstance(value, set | frozenset):
         return sorted(map(repr, value))
     if isinstance(value, property):
         return [value.fget]
     if hasattr(value, "tolist"):  # arrays and tensors
         return [digest(value.tolist())]
+    if isinstance(value, MethodType):
+        return [value.__func__]
+    if isinstance(value, BuiltinFunctionType | Enum) or type(value).__name__ == "dtype":
+        return [getattr(value, "__qualname__", None) or str(value)]
     return [type(value), *(getattr(value, name, None) for name in ("__wrapped__", "func", "args", "keywords"))]
 
 

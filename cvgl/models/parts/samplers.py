@@ -3,7 +3,7 @@
 No place appears twice in a batch, where it would serve as its own negative.
 """
 
-from collections import deque
+from collections import defaultdict, deque
 
 import numpy as np
 
@@ -47,6 +47,38 @@ def _fill_batches(places: list[int], batch_size: int) -> np.ndarray:
             refusals += 1
             continue
         batch[places[pair]], refusals = pair, 0
+        if len(batch) == batch_size:
+            batches.append(list(batch.values()))
+            batch = {}
+    return np.array(batches)
+
+
+def hard_batches(places: np.ndarray, confused: np.ndarray, batch_size: int, rng: np.random.Generator) -> np.ndarray:
+    """(steps, batch) pairs, as Sample4Geo groups them. `confused` has each pair's likeliest places, in order.
+
+    A pair is joined by half a batch: half of those its nearest wrong places, the others drawn from the rest.
+    """
+    unused: dict[int, dict[int, None]] = defaultdict(dict)
+    for pair, place in enumerate(places.tolist()):
+        unused[place][pair] = None
+    queue, refusals, nearest = deque(range(len(places))), 0, max(batch_size // 4, 1)
+    batches: list[list[int]] = []
+    batch: dict[int, int] = {}
+    while queue and (refusals < MAX_REFUSALS or not batches):
+        pair = queue.popleft()
+        place = int(places[pair])
+        if pair not in unused[place]:
+            continue
+        if place in batch:
+            queue.append(pair)
+            refusals += 1
+            continue
+        del unused[place][pair]
+        batch[place], refusals = pair, 0
+        wrong = [other for other in dict.fromkeys(confused[pair].tolist()) if other != place]
+        for other in [*wrong[:nearest], *rng.permutation(wrong[nearest:])[:nearest].tolist()]:
+            if len(batch) < batch_size and other not in batch and unused[other]:
+                batch[other] = unused[other].popitem()[0]
         if len(batch) == batch_size:
             batches.append(list(batch.values()))
             batch = {}

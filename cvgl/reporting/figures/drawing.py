@@ -1,21 +1,27 @@
 """What the figures share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cvgl.datasets.columns import short_identities
 from cvgl.evaluation.predictions import Predictions
+from cvgl.experiments.records import Result
 from cvgl.inference.perturb import Perturbation
+from cvgl.utils.errors import listing, unknown
+from cvgl.utils.files import atomic
 
 Figures = Iterator[tuple[str, str, Figure]]
 """Each figure's file name and caption, and the figure."""
 
+FORMATS = (".png", ".pdf", ".svg")
 RIGHT, WRONG = "#1b9e77", "#d95f02"  # told apart under colour blindness too
 
 
@@ -23,10 +29,12 @@ RIGHT, WRONG = "#1b9e77", "#d95f02"  # told apart under colour blindness too
 class Subject:
     """One result, and all that there is to draw it from."""
 
-    model: Any
-    task: Any
+    result: Result
     predictions: Predictions
     perturbation: Perturbation | None
+    task: Any  # None if its data is not at hand
+    model: Any  # likewise
+    load_model: Callable[..., Any] | None  # again, under other inference options
     node: int = 0  # of WARG's graph, counted from the most salient
 
 
@@ -37,11 +45,35 @@ def in_stored_order(table: pd.DataFrame, identities: np.ndarray) -> pd.DataFrame
 
 
 def chart() -> tuple[Figure, Axes]:
-    figure = Figure((6, 3.4), layout="constrained")
-    axes = figure.subplots()
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(alpha=0.25)
+    figure, (axes,) = charts(1, width_in=6)
     return figure, axes
+
+
+def charts(count: int, width_in: float = 4.8) -> tuple[Figure, list[Axes]]:
+    columns = min(count, 2 if count == 4 else 3)
+    rows = -(-count // columns)
+    figure = Figure((columns * width_in, rows * 3.4), layout="constrained")
+    for n in range(count):
+        axes = figure.add_subplot(rows, columns, n + 1)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(alpha=0.25)
+    return figure, figure.axes
+
+
+def as_text(text: str) -> str:
+    """Matplotlib would read what stands between dollar signs as a formula."""
+    return listing([text]).replace("$", r"\$")
+
+
+def check_format(suffix: str) -> str:
+    if suffix.lower() not in FORMATS:
+        raise unknown("figure format", suffix, FORMATS)
+    return suffix.lower()
+
+
+def save(figure: Figure, path: Path) -> None:
+    with atomic(path) as partial, rc_context({"pdf.fonttype": 42}):  # journals refuse the default Type 3 fonts
+        figure.savefig(partial, dpi=100)
 
 
 def panels(rows: int, columns: int, side_in: float) -> tuple[Figure, np.ndarray]:
@@ -55,5 +87,5 @@ def show(axes: Axes, rgb: np.ndarray, title: str, overlay: np.ndarray | None = N
     axes.imshow(rgb, extent=extent)
     if overlay is not None:
         axes.imshow(overlay, extent=extent, cmap="turbo", alpha=0.5, interpolation="bilinear")
-    axes.set_title(title, fontsize=9, parse_math=False)
+    axes.set_title(as_text(title), fontsize=9)
     axes.set_autoscale_on(False)

@@ -1,4 +1,6 @@
-"""A retrieval result's figures."""
+"""A retrieval result's figures. Each is drawn if what it needs is at hand: predictions, images, or the model too."""
+
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -6,99 +8,114 @@ import torch
 from sklearn.manifold import TSNE
 
 from cvgl.inference.batches import as_float
+from cvgl.inference.embedding import embed_images, load_input
 from cvgl.inference.perturb import for_view
+from cvgl.models.retrieval import RetrievalMethod
+from cvgl.reporting.figures.curves import draw_recall
 from cvgl.reporting.figures.drawing import RIGHT, WRONG, Figures, Subject, chart, in_stored_order, panels, show
-from cvgl.utils.images import read_rgb, resize
+from cvgl.utils.errors import UsageError
+from cvgl.utils.images import load_resized, resize
 
 FAILURES, SUCCESSES, RESULTS = 5, 2, 5
 TSNE_PLACES, TSNE_VIEWS = 20, 6
+SHOWN_PX = (192, 192)
+READABLE_CELLS = 12
 
 
 def retrieval_figures(subject: Subject) -> Figures:
-    model, task, predictions, perturbation = subject.model, subject.task, subject.predictions, subject.perturbation
-    details = predictions.details
-    queries = in_stored_order(task.queries, details["identity"])
-    gallery = in_stored_order(task.gallery, details["gallery_identity"])
-
-    def seen(row: pd.Series, size_px: int = 192) -> np.ndarray:
-        rgb, degrade = read_rgb(row.path), for_view(perturbation, row.view)
-        return resize(degrade(rgb) if degrade else rgb, size_px)
-
-    first_hit = details["first_hit"]
+    details = subject.predictions.details
     figure, axes = chart()
-    ks = np.unique(np.geomspace(1, len(gallery), 200).round())
-    axes.step(ks, 100 * np.searchsorted(np.sort(first_hit), ks, "right") / len(first_hit), where="post")
-    axes.set(xscale="log", xlabel="K", ylabel="R@K (%)", ylim=(0, 101), xlim=(1, max(len(gallery), 2)))
+    draw_recall(axes, [details["first_hit"]], subject.result.gallery or 1)
     yield "recall", "Recall against the number of results considered.", figure
+    if subject.task is None or "gallery_identity" not in details:
+        return
+    queries = in_stored_order(subject.task.queries, details["identity"])
+    gallery = in_stored_order(subject.task.gallery, details["gallery_identity"])
+    yield from _best_results(subject, queries, gallery)
+    if subject.model is not None:
+        places = queries.place.drop_duplicates().head(TSNE_PLACES).tolist()
+        sides = [table[table.place.isin(places)].groupby("place").head(TSNE_VIEWS) for table in (queries, gallery)]
+        yield from _tsne(subject, [side for side in sides if len(side)], places)
+        yield from _heat_maps(subject, sides)
 
-    worst_first = (
-        pd.Series(queries.place.to_numpy()).iloc[np.argsort(-first_hit, kind="stable")].drop_duplicates().index
-    )
-    shown = list(dict.fromkeys([*worst_first[:FAILURES], *np.argsort(first_hit, kind="stable")[:SUCCESSES]]))
-    figure, grid = panels(len(shown), 2 + min(RESULTS, details["top"].shape[1]), 1.55)
-    for n, (query_axes, answer_axes, *result_axes) in zip(shown, grid, strict=True):
+
+def _seen(subject: Subject, row: pd.Series) -> np.ndarray:
+    """As the model was shown it."""
+    degrade = for_view(subject.perturbation, row.view)
+    if subject.model is not None:
+        return load_input(subject.model, row.path, row.view, degrade)
+    size_px = (subject.result.inference.get("image_size", SHOWN_PX[0]),) * 2
+    return degrade.load(row.path, size_px, "area") if degrade else load_resized(row.path, SHOWN_PX)
+
+
+def _shown(subject: Subject, row: pd.Series) -> np.ndarray:
+    perturbed = for_view(subject.perturbation, row.view)
+    return resize(_seen(subject, row), SHOWN_PX) if perturbed else load_resized(row.path, SHOWN_PX)
+
+
+def _best_results(subject: Subject, queries: pd.DataFrame, gallery: pd.DataFrame) -> Figures:
+    first_hit, top = (subject.predictions.details[name] for name in ("first_hit", "top"))
+    worst_first = queries.place.iloc[np.argsort(-first_hit, kind="stable")].drop_duplicates().index
+    chosen = list(dict.fromkeys([*worst_first[:FAILURES], *np.argsort(first_hit, kind="stable")[:SUCCESSES]]))
+    figure, grid = panels(len(chosen), 2 + min(RESULTS, top.shape[1]), 1.55)
+    for n, (query_axes, answer_axes, *result_axes) in zip(chosen, grid, strict=True):
         query = queries.iloc[n]
-        show(query_axes, seen(query), f"query {query.place}")
+        show(query_axes, _shown(subject, query), f"query {query.place}")
         if len(answers := gallery[gallery.place == query.place]):
-            show(answer_axes, seen(answers.iloc[0]), f"its place: rank {first_hit[n]:.0f}")
-        for rank, (axes, index) in enumerate(zip(result_axes, details["top"][n], strict=False), 1):
-            right = gallery.place.iloc[index] == query.place
-            show(axes, seen(gallery.iloc[index]), f"{rank}: {'right' if right else 'wrong'}")
+            show(answer_axes, _shown(subject, answers.iloc[0]), f"its place: rank {first_hit[n]:.0f}")
+        for rank, (axes, index) in enumerate(zip(result_axes, top[n], strict=False), 1):
+            right = gallery.place.iloc[index] == query.place or rank == first_hit[n]
+            show(axes, _shown(subject, gallery.iloc[index]), f"{rank}: {'right' if right else 'wrong'}")
             axes.spines[:].set(color=RIGHT if right else WRONG, linewidth=4)
-    yield (
-        "top5",
-        "The worst failures, one per place, then two of the best queries, each with its top five.",
-        figure,
+    yield "top5", "The worst failures, one per place, then two of the best queries, each with its top five.", figure
+
+
+def _tsne(subject: Subject, sides: list[pd.DataFrame], places: list[str]) -> Figures:
+    if (count := sum(map(len, sides))) <= 3:
+        return
+    images = [[_seen(subject, row) for _, row in side.iterrows()] for side in sides]
+    vectors = [embed_images(subject.model, some, side.view.iloc[0]) for some, side in zip(images, sides, strict=True)]
+    tsne = TSNE(perplexity=min(10, (count - 1) / 3), init="random", random_state=0)
+    points = np.split(tsne.fit_transform(np.concatenate(vectors)), [len(sides[0])])
+    figure, axes = chart()
+    for side, xy, marker in zip(sides, points, "o*", strict=False):
+        colours = [f"C{places.index(place) % 10}" for place in side.place]
+        edges = ["black" if places.index(place) < 10 else "white" for place in side.place]
+        axes.scatter(xy[:, 0], xy[:, 1], 60, colours, marker=marker, edgecolors=edges, label=side.view.iloc[0])
+    axes.set(xticks=[], yticks=[])
+    figure.legend(loc="outside right upper")
+    yield "tsne", f"t-SNE of both views of {len(places)} places. Each place has one colour and outline.", figure
+
+
+def _heat_maps(subject: Subject, sides: list[pd.DataFrame]) -> Figures:
+    firsts = [side.drop_duplicates("place").sort_values("place") for side in sides]
+    rows = [side.iloc[n] for n in range(3) for side in firsts if len(side) > n]
+    model, note = subject.model, ""
+    try:
+        maps = [_activations(subject, model, row) for row in rows]
+    except AttributeError:  # a method with a `forward` of its own has no maps to show
+        return
+    if (cells := min(next(iter(maps[0].values())).shape[1:])) == 1:
+        return
+    if cells < READABLE_CELLS and subject.load_model:
+        size_px = min((model.recipe.test_size or model.recipe.image_size) * -(-READABLE_CELLS // cells), 4096)
+        with suppress(UsageError):  # some backbones take only one size
+            larger = subject.load_model(test_size=size_px)
+            maps, note = [_activations(subject, larger, row) for row in rows], f" Images are enlarged to {size_px} px."
+    figure, grid = panels(1 + len(maps[0]), len(rows), 1.8)
+    for column, row, by_name in zip(grid.T, rows, maps, strict=True):
+        show(column[0], _shown(subject, row), f"{row.view} {row.place}")
+        for axes, (name, activations) in zip(column[1:], by_name.items(), strict=True):
+            show(axes, _shown(subject, row), name, (activations * activations.mean((1, 2), keepdims=True)).sum(0))
+    shape = "{} x {}".format(*next(iter(maps[0].values())).shape[1:])
+    yield "heat", f"What each of a branch's {shape} cells adds to its pooled feature (red is most).{note}", figure
+
+
+def _activations(subject: Subject, model: RetrievalMethod, row: pd.Series) -> dict[str, np.ndarray]:
+    perturbed = for_view(subject.perturbation, row.view)
+    pixels = (
+        resize(_seen(subject, row), model.input_size(row.view)) if perturbed else load_input(model, row.path, row.view)
     )
-
-    places = queries.place.drop_duplicates().head(TSNE_PLACES).tolist()
-    sides = [table[table.place.isin(places)].groupby("place").head(TSNE_VIEWS) for table in (queries, gallery)]
-    if (count := sum(map(len, sides))) > 3:
-        vectors = model.embed([seen(row, model.recipe.image_size) for side in sides for _, row in side.iterrows()])
-        points = TSNE(perplexity=min(10, (count - 1) / 3), init="random", random_state=0).fit_transform(vectors)
-        figure, axes = chart()
-        for side, xy, marker in zip(sides, np.split(points, [len(sides[0])]), "o*", strict=True):
-            colours = [places.index(place) for place in side.place]
-            label = side.view.iloc[0] if len(side) else None
-            axes.scatter(
-                xy[:, 0],
-                xy[:, 1],
-                60,
-                colours,
-                marker=marker,
-                cmap="tab20",
-                vmin=0,
-                vmax=19,
-                edgecolors="k",
-                linewidths=0.4,
-                label=label,
-            )
-        axes.set(xticks=[], yticks=[])
-        figure.legend(loc="outside right upper")
-        yield "tsne", f"t-SNE of both views of {len(places)} places. Each place has one colour.", figure
-
-    rows = [
-        side.drop_duplicates("place").sort_values("place").iloc[n]
-        for n in range(3)
-        for side in sides
-        if side.place.nunique() > n
-    ]
     with model.evaluating():
-        images = torch.from_numpy(np.stack([seen(row, model.recipe.image_size) for row in rows]))
-        maps = model.activation_maps(model.extract(as_float(images.to(model.device))))
-    cells = "{} x {}".format(*next(iter(maps.values())).shape[2:])
-    figure, grid = panels(1 + len(maps), len(rows), 1.8)
-    for n, row in enumerate(rows):
-        show(grid[0, n], seen(row), f"{row.view} {row.place}")
-        for axes, (name, activations) in zip(grid[1:, n], maps.items(), strict=True):
-            show(
-                axes,
-                seen(row),
-                name,
-                (activations[n] * activations[n].mean((1, 2), keepdim=True)).sum(0).cpu().numpy(),
-            )
-    yield (
-        "heat",
-        f"What each of a branch's {cells} cells adds to its pooled feature (red is most).",
-        figure,
-    )
+        features = model.features(as_float(torch.tensor(pixels[None], device=model.device)), row.view)
+        return {name: map[0].cpu().numpy() for name, map in model.activation_maps(features).items()}

@@ -15,17 +15,18 @@ from cvgl.utils.errors import UsageError
 
 def rover_figures(subject: Subject) -> Figures:
     model, task, predictions, perturbation = subject.model, subject.task, subject.predictions, subject.perturbation
-    queries = in_stored_order(task.queries, predictions.details["identity"])
     error_m = predictions.outcomes["error_m"]
     figure, axes = chart()
     axes.ecdf(error_m.clip(1e-3), label="estimate")
-    axes.ecdf(
-        np.hypot(queries.prior_x_m - queries.x_m, queries.prior_y_m - queries.y_m).clip(1e-3),
-        label="prior alone",
-    )
+    if task:
+        queries = in_stored_order(task.queries, predictions.details["identity"])
+        prior_error_m = np.hypot(queries.prior_x_m - queries.x_m, queries.prior_y_m - queries.y_m)
+        axes.ecdf(prior_error_m.clip(1e-3), label="prior alone")
     axes.set(xscale="log", xlabel="error (m)", ylabel="share of frames")
     figure.legend(loc="outside right upper")
     yield "errors", "The distribution of errors.", figure
+    if task is None or model is None:
+        return
 
     order = np.argsort(error_m)
     examples = {"worst": order[-1], "median": order[len(order) // 2], "best": order[0]}
@@ -59,7 +60,7 @@ def rover_figures(subject: Subject) -> Figures:
 
 
 def _draw_fix(axes: Axes, fix: Fix, map: Map, truth_m: np.ndarray) -> None:
-    show(axes, map.image, fix.reason or f"uncertainty {fix.uncertainty_m:.2f} m")
+    show(axes, map.image, fix.reason or f"90 % within {fix.uncertainty_m:.2f} m")
     if fix.position_m is not None and fix.probability is not None:
         grid_m = np.stack(np.meshgrid(np.asarray(fix.x_m), np.asarray(fix.y_m), truth_m[2:], indexing="ij"), axis=-1)
         u, v = np.moveaxis(map.to_pixels(grid_m[:, :, 0]), -1, 0)
