@@ -30,7 +30,9 @@ def _status_mb(name: str) -> float:
 
 def measure(function: Callable[[], Any], repeats: int = 1) -> Timing:
     """The fastest of the repeats."""
+    gc.unfreeze()
     gc.collect()
+    gc.freeze()  # a collection would otherwise be timed on all that earlier cases imported
     ctypes.CDLL("libc.so.6").malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before_mb, seconds = _status_mb("VmRSS"), []

@@ -77,6 +77,7 @@ def evaluate(
     own = {key: options.pop(key) for key in list(options) if key in NetworkOptions.model_fields}
     with hardware.using_device(device), explaining_memory():
         processes.launch()
+        hardware.check_precision(job.precision)
         embedder = embedder_of(network, own, hardware.chosen_precision(job.precision))
         stated: dict[str, Any] = {"name": name, "trained_on": trained_on, "seed": seed, "ablation": ablation or {}}
         run = run_network(embedder, cls(root, **options), job.split, job.conditions(cls), Path(out), **stated)

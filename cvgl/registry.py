@@ -63,7 +63,13 @@ def _load(group: Group, name: str, sign: str, base: str) -> Any:
             raise UsageError(f"{name} must be a subclass of {base}. For a plain network, use cvgl.evaluate.")
         as_name(group, cls)
         return cls
-    return _IN_USE[group, name] if (group, name) in _IN_USE else find(group, name).load()
+    if (group, name) in _IN_USE and not _is_registered(group, name):
+        return _IN_USE[group, name]
+    return find(group, name).load()
+
+
+def _is_registered(group: Group, name: str) -> bool:
+    return any(canonical(entry.name) == canonical(name) for entry in entries(group))
 
 
 def as_name(group: Group, given: str | type) -> str:
@@ -71,20 +77,20 @@ def as_name(group: Group, given: str | type) -> str:
     if not isinstance(given, type):
         return given
     name = name_of(group, given)
-    if name not in (entry.name for entry in entries(group)):
+    if not _is_registered(group, name):
         _IN_USE[group, name] = given
     return name
 
 
 def name_of(group: Group, cls: type) -> str:
     """The name under which a class is registered, or failing that its own, which never passes for a registered one."""
-    home, known = cls.__module__.partition(".")[0], entries(group)
-    for entry in known:
+    home = cls.__module__.partition(".")[0]
+    for entry in entries(group):
         # An entry point may name a package that only imports the class.
         if entry.attr == cls.__qualname__ and entry.module.partition(".")[0] == home and entry.load() is cls:
             return entry.name
     name = cls.__name__.lower()
-    return f"own-{name}" if any(canonical(entry.name) == canonical(name) for entry in known) else name
+    return f"own-{name}" if _is_registered(group, name) else name
 
 
 def summary(entry: EntryPoint) -> str:

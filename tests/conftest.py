@@ -21,6 +21,7 @@ def private_cache(tmp_path_factory):
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("CVGL_DATA", raising=False)
+    monkeypatch.setattr("cvgl.registry._IN_USE", {})
 
 
 @pytest.fixture

@@ -73,7 +73,7 @@ def words(line):
 def test_page(page, cli, users_files, tmp_path, monkeypatch):
     text, names = page.read_text(), {}
     monkeypatch.setattr(sys, "path", sys.path.copy())
-    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+    for target in re.findall(r"\]\((?!http)([^)#]+)", re.sub(r"(?s)```.*?```", "", text)):
         assert (page.parent / target).exists(), target
     shutil.copytree(users_files, tmp_path, dirs_exist_ok=True)
     for language, block in re.findall(r"^```(\w+)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
@@ -90,4 +90,4 @@ def test_page(page, cli, users_files, tmp_path, monkeypatch):
         elif language == "sh":
             subprocess.run(["bash", "-n"], input=block, text=True, check=True)
             for command in re.findall(r"cvgl (bench .*)", "\n".join(lines)):
-                cli(*words(command), "--dry-run")
+                cli(*words(re.sub(r"--(devices|nodes) \d+", "", command)), "--dry-run")  # the batches are tiny

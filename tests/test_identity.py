@@ -78,7 +78,10 @@ def test_edited_code_never_gets_old_runs_vectors_or_rows(plugin, town):
 
     same = bench(checkpoint=third["run"])
     plugin("shaping.py", "return x", "return x[:, :2]")
-    assert same["metrics"] == third["metrics"] != bench(checkpoint=third["run"])["metrics"]
+    edited = bench(checkpoint=third["run"])
+    assert same["metrics"] == third["metrics"] != edited["metrics"]
+    notes = [read_record(Path(each["run"])).notes for each in (same, edited)]
+    assert notes == [[], [f"trained with code {read_record(Path(third['run'])).code}"]]
 
 
 def test_code_that_is_still_running_keeps_its_name_until_it_is_reloaded(plugin):
@@ -100,6 +103,23 @@ def test_a_class_without_a_file_is_named_by_all_that_it_uses():
     assert named(source) == named("\n\n" + source.replace("OTHER = 5", "OTHER = 6"))
     edits = [("SCALE = 2", "SCALE = 3"), ("x * SCALE", "x + SCALE"), ("return helper(x)", "return -helper(x)")]
     assert len({named(source), *(named(source.replace(*edit)) for edit in edits)}) == 4
+    for line in (
+        "import argparse; SCALE = argparse.Namespace(margin=0.2)",
+        "import torch; SCALE = torch.nn.CrossEntropyLoss(label_smoothing=0.2)",
+        "def SCALE(*, margin=0.2): pass",
+    ):
+        lines = (line, line, line.replace("0.2", "0.3"))
+        first, again, edited = (named(source.replace("SCALE = 2", each)) for each in lines)
+        assert first == again != edited
+
+
+def test_mining_is_blind_to_test_time_options(town):
+    options = tiny("sample4geo", hard_negatives=True, max_steps=8)
+    runs = [
+        cvgl.bench("sample4geo", "custom", root=town, tasks="d2s", out=f"runs{turns}", test_rotations=turns, **options)
+        for turns in (1, 4)
+    ]
+    torch.testing.assert_close(*(cvgl.load_model(each[0]["run"]).state_dict() for each in runs), atol=0, rtol=0)
 
 
 def test_only_network_and_training_options_train_again(town, monkeypatch):

@@ -77,6 +77,12 @@ def test_an_undeclared_fill_is_black_and_sets_no_tone(dtype, white, fills, rows)
     assert_shows(write("a.tif", pixels), expected)
 
 
+def test_a_saturated_roof_is_white():
+    pixels = (150 + 3.0 * RGB).astype(np.uint16)
+    pixels[:4, :4] = 2047
+    assert (read_rgb(write("a.tif", pixels))[:4, :4] == 255).all()
+
+
 @pytest.mark.parametrize("extra", [1, 5])
 @pytest.mark.parametrize("scale", [np.uint8(1), np.uint16(257)])
 def test_extra_bands_are_passed_over(extra, scale):
@@ -162,7 +168,8 @@ def test_a_dataset_may_have_names_that_are_not_utf_8(cli, town):
         .replace(b"tiles/", b"tiles\xe9t\xe9/")
     )
     clean, odd = (
-        cvgl.bench("zeroshot", "custom", root=each, out=each.name, **tiny("zeroshot"))[0] for each in (town, root)
+        cvgl.bench("zeroshot", "custom", root=each, out=f"runs{len(each.name)}", **tiny("zeroshot"))[0]
+        for each in (town, root)
     )
     assert odd["metrics"] == clean["metrics"]
     cli("compare", clean["run"], odd["run"])

@@ -113,6 +113,13 @@ def test_pixels_and_coordinates_round_trip_anywhere(seed):
     assert abs(np.array(seen, int) - BANDS[:, pixels[:, 1].astype(int), pixels[:, 0].astype(int)].T).mean() < 6
 
 
+def test_control_points_may_lie_across_180_degrees():
+    sides = [(0, 179.999), (240, -179.999)]
+    points = [GroundControlPoint(row, column, lon, 10 - row / 1.2e5) for row in (0, 240) for column, lon in sides]
+    raster = Raster(write_map("map.tif", BANDS, None, "EPSG:4326", gcps=points))
+    assert abs(raster.to_lonlat((0, 0))) == pytest.approx((180, 9.999)) and 0.8 < raster.m_per_px < 1
+
+
 def test_what_is_no_map_says_why():
     with_world_file()
     Path("map.PRJ").unlink()

@@ -161,9 +161,9 @@ def test_a_network_that_changes_in_memory_is_never_served_old_vectors(town, monk
     for change in changes:
         change()
         assert evaluate()["images_per_s"] is not None
-    for options in ({"perturb": "blur:9"}, {"rerank": "query-expansion"}, {"test_rotations": 4}):
+    for options in ({"perturb": "black-pad:6"}, {"rerank": "query-expansion"}, {"test_rotations": 4}):
         found, plain = (Predictions.load(Path(r["run"], r["predictions"])) for r in (evaluate(**options), evaluate()))
-        assert not np.array_equal(found.details["top"], plain.details["top"])
+        assert not np.array_equal(found.details["top"], plain.details["top"]), options
 
 
 def test_each_view_may_have_its_own_network(town):
@@ -296,6 +296,27 @@ def test_a_plain_trainer_reaches_the_weights_of_fit_and_of_bench(town, traverse,
     assert cvgl.bench(method, dataset, root=root, checkpoint="mine.safetensors")[0]["transfer"] is None
 
 
+def test_a_plain_trainer_may_use_ddp_and_a_model_that_it_stops_early_says_so(town):
+    script = f"""
+import cvgl, pytorch_lightning as pl
+model = cvgl.create_model("mfaf", **{tiny("mfaf", max_steps=50)!r})
+pl.Trainer(max_steps=2, strategy="ddp", accelerator="cpu").fit(model, cvgl.DataModule("custom", {str(town)!r}))
+model.save("early.safetensors")
+"""
+    Path("train.py").write_text(script)
+    subprocess.run([sys.executable, "train.py"], check=True)
+    cvgl.bench("mfaf", "custom", root=town, checkpoint="early.safetensors")
+    assert pd.read_csv("runs/leaderboard.csv").notes.str.contains("stopped after 2 steps").all()
+
+
+def test_a_copy_of_a_compiled_model_runs_its_own_weights():
+    model, images = cvgl.create_model("sample4geo", **tiny("sample4geo")), torch.rand(2, 3, 32, 32)
+    model.backbone.compile(backend="eager")
+    twin = copy.deepcopy(model)
+    nn.init.normal_(next(twin.backbone.parameters()))
+    assert not torch.allclose(model(images), twin(images))
+
+
 def test_a_model_saved_after_fit_remembers_what_it_saw(town):
     model, data = cvgl.create_model("sample4geo", **tiny("sample4geo")), Custom(town).load()
     fit(model, pd.concat([data.train, *data.tasks[0].tables]))
@@ -312,6 +333,8 @@ def test_an_exported_model_gives_the_same_vectors_at_any_batch_size(cli, town, m
     network = {"fsra": {"backbone": "test_vit"}, "zeroshot": {"backbone": "test_convnext", "test_rotations": 4}}
     model = cvgl.create_model(method, **tiny(method, **network.get(method, {"backbone_levels": 2})))
     model.precision = "fp32"
+    if method == "fsra":  # it sorts patches by their mean, which an untrained LayerNorm makes zero for all
+        nn.init.normal_(model.backbone.net.norm.weight)
     model.save("model.safetensors")
     cli("export", "model.safetensors", "--output", "out/model.onnx")
     session = onnxruntime.InferenceSession("out/model.onnx")

@@ -96,6 +96,12 @@ def test_any_value_in_a_suite_gives_jobs_or_a_message(key, value, as_option):
         assert "suite.yaml" in str(error)
 
 
+def test_decimal_commas_do_not_hide_under_a_headers_trailing_commas(tmp_path):
+    (tmp_path / "table.csv").write_text("lat,lon,,\n45,51,7,62\n")
+    with pytest.raises(UsageError, match="line 2: more cells"):
+        Table(tmp_path / "table.csv", ["lat", "lon"])
+
+
 def test_a_suite_of_nested_aliases_is_refused_at_once():
     levels = "".join(f"    a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(12))
     Path("suite.yaml").write_text(f"defaults:\n  set:\n    a0: &a0 [1]\n{levels}runs: [{{set: {{lr: [*a12]}}}}]")

@@ -176,6 +176,8 @@ def test_the_papers_table_has_methods_down_and_heights_across(cli, ablation):
         preamble = r"\documentclass[twocolumn]{article}\usepackage{booktabs,graphicx}"
         Path("paper.tex").write_text(preamble + r"\begin{document}x\input{table}\end{document}")
         subprocess.run(["pdflatex", "-halt-on-error", "-interaction=batchmode", "paper.tex"], check=True)
+    cli("table", runs, "--hide", "Input (px)", "--output", "short.md")
+    assert Path("short.md").read_text().count("Input (px)") == 1 and "differ in: Input" in Path("short.md").read_text()
     assert "Did you mean 'R@1'" in cli("table", runs, "--metric", "r@1", status=2).err
 
 

@@ -168,5 +168,6 @@ def test_collapsed_features_make_one_cluster_from_a_sparse_graph(monkeypatch, no
     torch.manual_seed(0)
     # The few points that lie nearest the middle are everyone's neighbours.
     spread = noise * torch.where(torch.arange(4000) < 5, 0.01, 1)[:, None]
-    assert set(clustering.cluster(1 + spread * torch.randn(4000, 256), 30, 6, 0.77, 5)) == {0}
+    labels = clustering.cluster(1 + spread * torch.randn(4000, 256), 30, 6, 0.77, 5)
+    assert set(labels) == {0}
     assert edges[0] < 100 * 4000

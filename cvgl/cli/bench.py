@@ -57,7 +57,8 @@ def bench(
 
     writers = [writer(path) for path in output or []]
     run = partial(api.run_and_rank, out=out, wandb=wandb)
-    with hardware.using_device(device):
+    left_to_the_jobs = launcher == "slurm" and device == "cuda"  # a login node need have no GPU
+    with hardware.using_device(None if left_to_the_jobs else device):
         steps = _steps(arguments, parse_assignments(assignments or []))
         several = bool(suite or launcher) or len(steps) > 1
         if dry_run:

@@ -12,6 +12,7 @@ def table(
     output: Annotated[list[Path] | None, Option(help="A .tex, .md, .csv or .html file; repeatable.")] = None,
     metric: Annotated[list[str] | None, Option(help="By default R@1 and AP; repeatable.")] = None,
     column: Annotated[list[str] | None, Option(help="parameters, flops, dimensions or speed; repeatable.")] = None,
+    hide: Annotated[list[str] | None, Option(help="A column to leave out, by its heading; repeatable.")] = None,
     dataset: Datasets = None,
     task: Tasks = None,
     method: Methods = None,
@@ -28,7 +29,8 @@ def table(
 
     writers = {path: writer(path, fragment=True) for path in output or []}
     selection = Selection(dataset, task, method, protocol, split, perturbed)
-    found = paper_table(load_boards(run_folders(runs, False), published, selection), metric or (), column or ())
+    boards = load_boards(run_folders(runs, False), published, selection)
+    found = paper_table(boards, metric or (), column or (), hide or ())
     for path, write in writers.items():
         write([found])
         say(f"Wrote {path}")

@@ -61,7 +61,11 @@ class Table:
         cells = pd.DataFrame({n: _texts(list(map(str.strip, cells[n].tolist())), cells.index) for n in cells})
         filled = cells != ""
         filled[0] &= cells[0] != "```"  # the end of a block pasted from a chat or a wiki
-        if (overlong := filled.iloc[:, len(header) :].any(axis=1)).any():
+        overlong = filled.iloc[:, len(header) :].any(axis=1)
+        # Under a header's trailing commas, digits may be the rest of a number with a decimal comma.
+        if (unnamed := max(n for n, name in enumerate(header, 1) if name)) < len(header):
+            overlong |= cells[unnamed].str.isdecimal()
+        if overlong.any():
             raise UsageError(
                 f"{path}, line {overlong.idxmax()}: more cells than columns. Quote cells that hold a comma."
             )

@@ -11,7 +11,8 @@ from cvgl.geometry.fix import CONFIDENCE, Fix, radius_holding
 from cvgl.models.pose import PoseMethod
 from cvgl.utils.distributed import from_all
 
-SHARPNESSES = 2.0 ** np.arange(-2, 2.1, 0.5)
+SHARPNESSES = 2.0 ** np.arange(-2, 6.1, 0.5)
+LEAST_SCALE = 0.5  # a smaller one would make a frame that fits everywhere look well placed
 SEARCH_SHARE = 50 / 167.82  # of the map's side, as on LuSNAR. The dataset's own radius must not shape the model.
 LEAST_FIXES, MOST_FRAMES = 20, 500
 
@@ -52,5 +53,6 @@ def _fit(trials: np.ndarray) -> Sequence[float] | None:
         return None
     error_m, radii_m = trials[:, :1], trials[:, 1:]
     scales = np.quantile(error_m / radii_m, CONFIDENCE, axis=0, method="weibull")
+    scales = scales.clip(LEAST_SCALE)
     best = np.log(scales * radii_m).mean(0).argmin()
     return float(SHARPNESSES[best]), float(scales[best])

@@ -1,7 +1,5 @@
 """Scoring the validation split while a model trains."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +10,6 @@ from cvgl.evaluation.calibration import calibrate
 from cvgl.evaluation.kinds import EVALUATORS
 from cvgl.metrics.names import headlines, lower_is_better
 from cvgl.metrics.summary import summarize
-from cvgl.utils.options import Role
 
 CURVE_QUERIES = {"retrieval": 1000, "rover": 40}
 
@@ -51,7 +48,7 @@ class Validation(Callback):
         model.load_state_dict(model.state_dict() | self.best["weights"])
         if model.calibrates:
             came_from = model.device  # Lightning has already moved it off the GPU
-            with _default_inference(model.to(trainer.strategy.root_device)):
+            with model.to(trainer.strategy.root_device).default_inference():
                 calibrate(model, self.task.queries, self.has_stops)
             model.to(came_from)
 
@@ -59,18 +56,8 @@ class Validation(Callback):
         task, recipe, most = self.task, model.recipe, CURVE_QUERIES.get(self.task.kind, 100)
         if not recipe.keep_best and len(task.queries) > most and getattr(task, "pairs", None) is None:
             task = replace(task, queries=task.queries.sort_values("content").head(most))
-        with _default_inference(model):
+        with model.default_inference():
             return summarize(EVALUATORS[task.kind](model, cached=False)(task).outcomes)
-
-
-@contextmanager
-def _default_inference(model: Any) -> Iterator[None]:
-    recipe = model.recipe
-    model.recipe = recipe.with_defaults(Role.INFERENCE)
-    try:
-        yield
-    finally:
-        model.recipe = recipe
 
 
 def _is_due(model: Any) -> bool:

@@ -14,12 +14,10 @@ from cvgl.experiments.jobs import Plan
 from cvgl.experiments.records import SCHEMA_VERSION, SCORING_REVISION, Record, Result
 from cvgl.experiments.study import Training
 from cvgl.models.base import storable, weight_options
-from cvgl.models.card import MODEL_FILE
+from cvgl.models.card import MODEL_FILE, UNCHANGED_CODE
 from cvgl.utils.errors import UsageError
 from cvgl.utils.images import is_deep
 from cvgl.utils.options import Role
-
-UNCHANGED_CODE = "revision 1"
 
 
 def is_same_run(folder: Path, record: Record, plan: Plan, identity: Identity, training: Training | None) -> bool:

@@ -6,7 +6,7 @@ from cvgl.datasets.columns import short_hashes
 from cvgl.experiments.jobs import Plan
 from cvgl.experiments.study import Study, Training
 from cvgl.models.base import storable, weight_options
-from cvgl.models.card import Card, with_hashes
+from cvgl.models.card import FORMAT_1_CODE, UNCHANGED_CODE, Card, with_hashes
 from cvgl.utils.hashes import digest, file_digests
 
 
@@ -37,8 +37,11 @@ def identify(plan: Plan, study: Study, training: Training | None) -> Identity:
     # The lineage leaves out this run's seed, and so the hash of weights that the same seed made before.
     lineage: list[object] = [card.method, card.code, weight_options(plan.recipe)]
     if earlier:
-        history = {"trained_on", "train_complete", "seen_images", "tainted_images"}
+        history = {"trained_on", "train_complete", "seen_images", "tainted_images", "caveats"}
         card = card.model_copy(update=earlier.model_dump(include=history))
+        earlier_code = UNCHANGED_CODE if earlier.code == FORMAT_1_CODE else earlier.code
+        if earlier.trained_on and earlier_code != card.code:
+            card.caveats = [*card.caveats, f"trained with code {earlier.code}"]
         lineage += [earlier.lineage, earlier.recipe if earlier.format_version == 1 else None]
         if not training:
             card.seed = earlier.seed

@@ -50,6 +50,7 @@ def in_table_order(runs: Sequence[Run]) -> list[tuple[Path, Result]]:
 @pinning()
 def run_plan(plan: Plan, out: Path, wandb: bool = False, scored: bool = True) -> list[Run]:
     """One run for each model that the job trains. Without `scored`, no test is touched."""
+    hardware.check_precision(plan.precision)  # here, since a job may be planned on a node without its GPU
     split = plan.job.split if scored else None
     study = open_study(
         plan.dataset(plan.job.root, **plan.dataset_options), split, plan.trains, plan.card, plan.extra_views
@@ -179,6 +180,7 @@ def _about_the_model(model: Method) -> dict[str, Any]:
 
 def new_record(identity: Identity, precision: str, **known: Any) -> Record:
     unknown = {"backbone": None, "parameters": 0, "supervision": "", "training_s": None}
+    known["notes"] = [*known.get("notes", ()), *identity.card.caveats]
     return Record(
         **identity.card.model_dump() | unknown | known,
         schema_version=SCHEMA_VERSION,

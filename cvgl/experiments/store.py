@@ -18,6 +18,8 @@ from cvgl.utils.errors import UsageError
 from cvgl.utils.files import remove_partials
 from cvgl.utils.hashes import file_digest
 
+LOCK_WAIT_S = 30  # at a time, since NCCL aborts the other processes if they hear nothing for minutes
+
 
 def folder_for(out: Path, prefix: str, key: str) -> Path:
     return out / f"{_safe(prefix)}-{key[:10]}"
@@ -41,14 +43,20 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         lock = FileLock(self.path / ".lock")
-        if self.writes:
-            try:
-                lock.acquire(blocking=False)
-            except Timeout:
-                say(f"Waiting for another process that is working on {self.path}")
-                lock.acquire()
-            remove_partials(self.path)
+
+        def acquired(wait_s: float) -> bool:
+            with suppress(Timeout):
+                if self.writes:
+                    lock.acquire(wait_s)
+            return from_first(lock.is_locked)
+
         try:
+            if not acquired(0):
+                say(f"Waiting for another process that is working on {self.path}")
+                while not acquired(LOCK_WAIT_S):
+                    pass
+            if self.writes:
+                remove_partials(self.path)
             barrier()
             yield
             barrier()

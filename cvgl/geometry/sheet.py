@@ -12,6 +12,7 @@ import numpy as np
 import pyproj
 import rasterio
 from numpy.typing import ArrayLike
+from rasterio.control import GroundControlPoint
 from rasterio.enums import ColorInterp, Resampling
 from rasterio.errors import CRSError, RasterioError
 from rasterio.vrt import WarpedVRT
@@ -93,16 +94,19 @@ class Sheet:
     def __init__(self, source: Source) -> None:
         self.source = source
         with self.reading(), rasterio.open(str(source)) as file:
-            self.warped = self._needs_warping(file)
             crs = file.crs or file.gcps[1] or (4326 if file.rpcs else None) or source.sidecar(".prj")
             placed = not file.transform.is_identity or len(file.gcps[0]) >= 3 or file.rpcs
             self.crs = self._checked_crs(crs if placed else None)
+            points = self._unwrapped(file.gcps[0])
+            self.warped = self._needs_warping(file, points)
+            if self.warped and [point.x for point in points] != [point.x for point in file.gcps[0]]:
+                raise UsageError(
+                    f"The control points of {source} lie across 180 degrees. Warp it to UTM with gdalwarp."
+                )
             self.files = [str(source.path)] if source.member else file.files
         with self.reading():
             file = self.open()
-            self.transform = (
-                rasterio.transform.from_gcps(file.gcps[0]) if file.transform.is_identity else file.transform
-            )
+            self.transform = rasterio.transform.from_gcps(points) if file.transform.is_identity else file.transform
             self.size_px = np.array([file.width, file.height])
             self.deep, self.grey = bands.is_deep(file), len(bands.colour_bands(file)) == 1
             self.dtype = file.dtypes[0]
@@ -156,10 +160,16 @@ class Sheet:
         lon = self.centre_deg[0] + (lon - self.centre_deg[0] + 180) % 360 - 180
         return _apply(~self.transform, np.stack(self._geodetic.transform(lon, lat, direction="INVERSE"), axis=-1))
 
+    def _unwrapped(self, points: list[GroundControlPoint]) -> list[GroundControlPoint]:
+        """Control points on both sides of the 180th meridian, with longitudes that run on past it."""
+        lon_deg = np.array([point.x for point in points])
+        if points and self.crs.is_geographic and np.ptp(lon_deg) > 340 and 0 < np.ptp(lon_deg % 360) < 20:
+            return [GroundControlPoint(point.row, point.col, point.x % 360, point.y) for point in points]
+        return points
+
     @staticmethod
-    def _needs_warping(file: Any) -> bool:
+    def _needs_warping(file: Any, points: list[GroundControlPoint]) -> bool:
         """Whether it is placed by something that no affine transform can stand in for."""
-        points = file.gcps[0]
         if not file.transform.is_identity or len(points) < 3:
             return file.transform.is_identity and bool(file.rpcs)
         fitted = rasterio.transform.from_gcps(points)

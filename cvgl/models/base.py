@@ -101,11 +101,15 @@ class Method(LightningModule):
             "recipe": storable(self.recipe),
             "changes": changes_from(preset, self.recipe),
             "code": self.code(),
+            "caveats": self.caveats(),
             "lineage": tensors_digest(self.state_dict()),  # cvgl cannot know all that led to them
         }
         if not self.card.trained_on and self.supervision != "untrained":
             described["trained_on"] = ["unknown data"]
         save_model(self, self.card.model_copy(update=described), Path(path))
+
+    def caveats(self) -> list[str]:
+        return self.card.caveats
 
     @property
     def active_precision(self) -> Precision:
@@ -113,6 +117,16 @@ class Method(LightningModule):
 
     def autocast(self) -> torch.autocast:
         return autocast(self.device, self.active_precision)
+
+    @contextmanager
+    def default_inference(self) -> Iterator[None]:
+        """For whatever steers a training: weights must not depend on test-time options."""
+        recipe = self.recipe
+        self.recipe = recipe.with_defaults(Role.INFERENCE)
+        try:
+            yield
+        finally:
+            self.recipe = recipe
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:

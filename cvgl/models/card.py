@@ -8,6 +8,7 @@ FORMAT_VERSION = 2
 MODEL_FILE = "model.safetensors"
 OWN_DATA = "own data"  # what a model was trained on, if that came as a bare table
 FORMAT_1_CODE = "cvgl 0.1.0"  # that release did not identify a method's code
+UNCHANGED_CODE = "revision 1"  # of a shipped method that still computes what it did then
 
 
 class Card(BaseModel):
@@ -25,6 +26,7 @@ class Card(BaseModel):
     seed: int = 0
     code: str = FORMAT_1_CODE
     tainted_images: str = ""  # the short hashes of held-out images whose place it was trained on
+    caveats: list[str] = []  # where its training was not what its code and recipe say
     checksum: str | None = None  # of the tensors and the other fields
 
 

@@ -95,7 +95,11 @@ def restore(cls: "type[Method]", recipe: Options, path: Path) -> "Method":
 
 def model_file(path: StrPath) -> Path:
     """A run's folder stands for its model."""
-    return Path(path) / MODEL_FILE if Path(path).is_dir() else Path(path)
+    if not Path(path).is_dir():
+        return Path(path)
+    if not (file := Path(path) / MODEL_FILE).exists():
+        raise UsageError(f"{path} has no {MODEL_FILE}. Runs of `evaluate` or `score`, and unfinished ones, have none.")
+    return file
 
 
 def load_model(

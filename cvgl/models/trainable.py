@@ -104,6 +104,10 @@ class Trainable(Method):
         last_stage = self.progress.stage == self.n_stages - 1
         return self.recipe.max_steps == 0 or (last_stage and self.progress.stage_finished)
 
+    def caveats(self) -> list[str]:
+        stopped = hasattr(self, "progress") and not self.finished
+        return [*super().caveats(), f"stopped after {self.progress.steps_done} steps"] if stopped else super().caveats()
+
     def next_batches(self) -> Batches:
         """This device's part of what is left of the epoch, which is planned first if it is new."""
         if self.finished:
@@ -123,7 +127,8 @@ class Trainable(Method):
         at.epoch += not first
         rng = np.random.default_rng([self.seed, at.stage, at.epoch])
         torch.manual_seed(int(rng.spawn(1)[0].integers(2**32)))
-        rows = self.plan_stage(rng) if first else self.plan_epoch(rng)
+        with self.default_inference():
+            rows = self.plan_stage(rng) if first else self.plan_epoch(rng)
         if not len(rows):
             raise UsageError(f"{type(self).__name__} planned an epoch of no steps.")
         at.stage_steps = at.stage_steps or len(rows)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cvgl.evaluation.predictions import Predictions
-from cvgl.experiments.records import read_record, run_folder
+from cvgl.experiments.records import Record, Result, read_record, run_folder
 from cvgl.metrics.intervals import intervals
 from cvgl.metrics.names import headlines
 from cvgl.reporting.rows import Scored, measured_row
@@ -49,8 +49,8 @@ def compare_runs(run_a: Path, run_b: Path, metric: str | None = None) -> list[di
             {
                 "task": result_a.label,
                 "conditions": result_a.remarks,
-                "a_is": measured_row([Scored(record_a, result_a)]).name,
-                "b_is": measured_row([Scored(record_b, result_b)]).name,
+                "a_is": _name(record_a, result_a),
+                "b_is": _name(record_b, result_b),
                 "metric": name,
                 "a": result_a.metrics[name],
                 "b": result_b.metrics[name],
@@ -62,6 +62,11 @@ def compare_runs(run_a: Path, run_b: Path, metric: str | None = None) -> list[di
             }
         )
     return comparisons
+
+
+def _name(record: Record, result: Result) -> str:
+    name = measured_row([Scored(record, result)]).name
+    return f"{name}, seed {record.seed}" if record.trained_on else name
 
 
 def _by_content(predictions: Predictions) -> dict[str, Any]:

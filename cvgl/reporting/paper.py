@@ -18,6 +18,7 @@ EXTRA_COLUMNS: dict[str, tuple[str, Callable[[Row], float | None], str]] = {
     "dimensions": ("Dim.", lambda row: row.dimensions, "{}"),
     "speed": ("Images/s", lambda row: row.images_per_s, "{:.1f}"),
 }
+TASKS = {"d2s": "drone to satellite", "s2d": "satellite to drone"}
 SHOWN_ELSEWHERE = ("image_size", "view_sizes", "test_size", "test_rotations", "test_mirror")
 
 
@@ -35,7 +36,9 @@ class Line:
         return " / ".join(dict.fromkeys(filter(None, map(describe, self.rows.values()))))
 
 
-def paper_table(boards: Sequence[Board], metrics: Sequence[str] = (), extras: Sequence[str] = ()) -> Table:
+def paper_table(
+    boards: Sequence[Board], metrics: Sequence[str] = (), extras: Sequence[str] = (), hidden: Sequence[str] = ()
+) -> Table:
     """Quoted boards add rows below the measured ones, under the tasks that those have."""
     measured = sorted((board for board in boards if not board.quoted), key=_reading_order)
     if not measured:
@@ -56,7 +59,13 @@ def paper_table(boards: Sequence[Board], metrics: Sequence[str] = (), extras: Se
             columns.append(Column(metric, cells + [score_cell(line.rows.get(n), metric, {}) for line in quoted], group))
     columns.append(words("Notes", [_notes(line) for line in lines] + [_source(line) for line in quoted], True))
     columns = filled(columns)
-    legend = ["The best measured score is in bold."]
+    for name in set(hidden) - {column.name for column in columns}:
+        raise unknown("column to hide", name, (column.name for column in columns))
+    differing = [c.name for c in columns if c.name in hidden and len({cell.text for cell in c.cells}) > 1]
+    columns = [column for column in columns if column.name not in hidden]
+    legend = [f"The best score{' that is not quoted' if quoted else ''} is in bold."]
+    legend += [f"Rows also differ in: {', '.join(differing)}."] * bool(differing)
+    legend += [f"{task}: {TASKS[task]}." for task in dict.fromkeys(board.task for board in measured) if task in TASKS]
     for sign, sentence in (("\N{PLUS-MINUS SIGN}", tables.SEEDS), (tables.DOUBT_MARK, tables.DOUBT)):
         legend += [sentence] * any(sign in cell.text for column in columns if column.numeric for cell in column.cells)
     return Table(title, columns, _plain_lines(columns, len(lines)), legend, len(lines) if quoted else None)
@@ -120,7 +129,7 @@ def _headings(boards: Sequence[Board]) -> tuple[str, list[str]]:
         if counts[groups[n]] > 1 and board.like:
             groups[n] += f" (data {board.like.data_fingerprint[:6]})"
     shared = [value for name, value in facts[0].items() if name not in differing and value]
-    return ", ".join(shared) or "Results", groups
+    return f"Results on {', '.join(shared)}" if shared else "Results", groups
 
 
 def _facts(board: Board) -> dict[str, str]:
@@ -155,7 +164,7 @@ def _described(lines: Sequence[Line], quoted: Sequence[Line]) -> list[Column]:
         column("Test-time", lambda row: row.test_time),
         column("Re-ranking", lambda row: row.rerank),
         column("Supervision", lambda row: row.supervision, quotable=True),
-        column("Trained on", lambda row: row.trained_on.replace(f"/{row.subset}", "")),
+        column("Trained on", lambda row: row.trained_on.replace(f"/{row.subset}", "") or "nothing"),
         column("Seeds", lambda row: str(len(row.seeds))),
     ]
 

@@ -11,6 +11,8 @@ from cvgl.experiments.records import SCORING_REVISION, Record, Result
 from cvgl.metrics.names import headlines
 from cvgl.utils.hashes import digest
 
+NOT_PRESETS = ("features", "network")  # they say how a model came in
+
 
 class Scored(NamedTuple):
     record: Record
@@ -52,7 +54,8 @@ class Row:
 
     @property
     def name(self) -> str:
-        return " ".join(filter(None, (self.method, self.variant, self.rerank and f"with {self.rerank}")))
+        changes = (f"{name}={brief(value)}" for name, value in self.changes.items())
+        return " ".join(filter(None, (self.method, self.preset, *changes, self.rerank and f"with {self.rerank}")))
 
     @property
     def input_px(self) -> str:
@@ -86,17 +89,18 @@ def measured_row(group: Sequence[Scored]) -> Row:
     values = {name: [other.metrics[name] for other in results] for name in shared}
     retested = {name: value for name, value in result.inference.items() if value != record.recipe.get(name, value)}
     changes = {name: value for name, value in (record.changes | retested).items() if name != "backbone"}
+    preset = "" if record.preset in NOT_PRESETS else record.preset
     timed = next((other for other in results if other.images_per_s), result)
     complete = all(other.complete for other in results) and all(other.train_complete for other in records)
     return Row(
         method=record.method,
         variant=" ".join([record.preset, *(f"{name}={brief(value)}" for name, value in changes.items())]),
-        backbone=record.backbone or "",
+        backbone=record.backbone or str(record.changes.get("backbone", "")),
         supervision=record.supervision,
         protocol=result.protocol,
         metrics={name: fmean(scores) for name, scores in values.items()},
         key=configuration(record, result),
-        preset=record.preset,
+        preset=preset,
         changes=changes,
         options=record.recipe | result.inference,
         subset=result.subset or "",

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 import torch
 from pytorch_lightning import Callback, LightningDataModule
+from pytorch_lightning.strategies import DDPStrategy
 
 from cvgl.models.card import OWN_DATA
 from cvgl.models.trainable import Batches, Trainable
@@ -37,6 +38,8 @@ class Samples(LightningDataModule):
         if self.trainer.max_epochs == LIGHTNINGS_DEFAULT_EPOCHS:
             self.trainer.fit_loop.max_epochs = -1
         self.trainer.callbacks[:0] = self.callbacks()  # type: ignore[attr-defined]
+        if isinstance(self.trainer.strategy, DDPStrategy):  # few methods use every layer of their backbone
+            self.trainer.strategy._ddp_kwargs.setdefault("find_unused_parameters", True)
         table = self.training_table()
         torch.manual_seed(self.seed)
         self.model.attach(table, self.seed)

@@ -63,4 +63,4 @@ def fit(
 
 def _across_devices(mine: torch.device) -> DDPStrategy:
     """A process may see only its own GPU, and it needs to know no other."""
-    return DDPStrategy(parallel_devices=[mine] * devices_per_node(), find_unused_parameters=True)
+    return DDPStrategy(parallel_devices=[mine] * devices_per_node())

@@ -20,7 +20,7 @@ def world_size() -> int:
 
 
 def devices_per_node() -> int:
-    return int(os.environ["LOCAL_WORLD_SIZE"]) if world_size() > 1 else 1
+    return int(os.environ.get("LOCAL_WORLD_SIZE", world_size())) if world_size() > 1 else 1
 
 
 def my_rows(length: int) -> slice:

@@ -98,9 +98,12 @@ def native_precision(device: torch.device) -> Precision:
     return "bf16" if features.get("avx512_bf16") or features.get("amx_bf16") else "fp32"
 
 
-def chosen_precision(asked: Precision | Literal["auto"]) -> Precision:
-    if asked == "fp16" and default_device().type != "cuda":
+def check_precision(precision: str) -> None:
+    if precision == "fp16" and default_device().type != "cuda":
         raise UsageError("--precision fp16 needs a CUDA GPU. Otherwise use auto, fp32 or bf16.")
+
+
+def chosen_precision(asked: Precision | Literal["auto"]) -> Precision:
     return native_precision(default_device()) if asked == "auto" else asked
 
 

@@ -10,7 +10,7 @@ from lightning_fabric.plugins.environments import LightningEnvironment, SLURMEnv
 from cvgl.utils import distributed
 from cvgl.utils.console import stderr
 from cvgl.utils.errors import UsageError
-from cvgl.utils.hardware import default_device
+from cvgl.utils.hardware import DEVICE_SETTING, default_device
 
 
 def launch(devices: int = 1, nodes: int = 1) -> None:
@@ -45,7 +45,8 @@ def _slurm_tasks() -> int:
 
 def _check_devices(devices: int) -> None:
     device = default_device()
-    if device.type not in ("cpu", "cuda") or (device.index and "LOCAL_RANK" not in os.environ):
+    names_an_index = os.environ.get(DEVICE_SETTING, "")[-1:].isdecimal()
+    if device.type not in ("cpu", "cuda") or names_an_index:
         raise UsageError("--devices takes the first GPUs, or CPU processes. Choose GPUs with CUDA_VISIBLE_DEVICES.")
     one_each = _slurm_tasks() >= devices and torch.cuda.device_count() == 1  # as under --gpus-per-task=1
     if device.type == "cuda" and devices > torch.cuda.device_count() and not one_each:

@@ -9,17 +9,20 @@ import dis
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
 from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.metadata import packages_distributions
 from importlib.util import find_spec, resolve_name
+from logging import Logger
 from pathlib import Path
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from cvgl.utils.hashes import digest
+
+MODULE_PARTS = ("_modules", "_parameters", "_buffers")  # where an nn.Module keeps its attributes
 
 _imported: dict[str, tuple[ModuleSpec, bytes]] = {}  # each loaded module's file, when it was first seen
 
@@ -178,8 +181,9 @@ def _members(value: Any, modules: set[str]) -> Iterable[Any]:
         constants = [constant for code in codes for constant in code.co_consts if not isinstance(constant, CodeType)]
         used = [value.__globals__[name] for name in names if name in value.__globals__]
         cells = [cell.cell_contents for cell in value.__closure__ or () if "empty" not in repr(cell)]
-        return [*(code.co_code for code in codes), *names, *constants, *used, *cells, *(value.__defaults__ or ())]
-    if isinstance(value, dict):
+        defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).items()]
+        return [*(code.co_code for code in codes), *names, *constants, *used, *cells, *defaults]
+    if isinstance(value, Mapping):
         return [item for pair in value.items() for item in pair]
     if isinstance(value, list | tuple):
         return list(value)
@@ -193,7 +197,17 @@ def _members(value: Any, modules: set[str]) -> Iterable[Any]:
         return [value.__func__]
     if isinstance(value, BuiltinFunctionType | Enum) or type(value).__name__ == "dtype":
         return [getattr(value, "__qualname__", None) or str(value)]
-    return [type(value), *(getattr(value, name, None) for name in ("__wrapped__", "func", "args", "keywords"))]
+    wrapped = (getattr(value, name, None) for name in ("__wrapped__", "func", "args", "keywords"))
+    return [type(value), *wrapped, _settings(value)]
+
+
+def _settings(value: Any) -> dict[str, Any]:
+    """The attributes of such objects as parsed arguments, a configuration or a loss."""
+    if isinstance(value, Logger):
+        return {}
+    names = [*getattr(value, "__dict__", ()), *getattr(type(value), "__slots__", ())]
+    kept = (name for name in names if name in MODULE_PARTS or (name[0] != "_" and name != "training"))
+    return {name: getattr(value, name, None) for name in kept}
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:

@@ -58,6 +58,7 @@ def _between_fills(levels: np.ndarray) -> tuple[float, float]:
     far = (levels[-1 - MOST_FILLS] - levels[MOST_FILLS]) / 2
     below = np.flatnonzero(np.diff(levels[: MOST_FILLS + 1]) > far)
     above = np.flatnonzero(-np.diff(levels[: -2 - MOST_FILLS : -1]) > far)
+    above = above[~np.isin(levels[-1 - above], USUAL_WHITES[1:-1])]  # those are a sensor's saturation
     least = levels[below[-1] + 1] - far if below.size else -math.inf
     most = levels[-2 - above[-1]] + far if above.size else math.inf
     return least, most

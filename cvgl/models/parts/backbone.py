@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
+from types import MethodType
 from typing import Any, NamedTuple, Self
 
 import timm
@@ -125,7 +126,8 @@ class Backbone(nn.Module):
     def compile(self, *args: Any, **kwargs: Any) -> None:
         """Both ways into the network, whichever a method uses."""
         for name in {"forward_features", "forward_intermediates"} & set(dir(self.net)):
-            setattr(self.net, name, torch.compile(getattr(self.net, name), *args, **kwargs))
+            compiled = torch.compile(getattr(type(self.net), name), *args, **kwargs)
+            setattr(self.net, name, MethodType(compiled, self.net))  # so that a deep copy runs its own weights
 
     @property
     def pooled_channels(self) -> int:

@@ -84,8 +84,6 @@ class Splitter:
 
     def _plan(self, passes: Sequence[Pass]) -> None:
         self.batch_size = max(self.batch_size, *(len(inputs[0]) for _, inputs in passes))
-        if self.wanted is None and world_size() == 1:
-            return
         before, footprints = (self.part_size, self.by_block), self._measure(passes)
         if self.wanted == "auto":
             self._fit(passes, footprints)

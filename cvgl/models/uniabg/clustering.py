@@ -128,6 +128,8 @@ def jaccard_distance(features: Tensor, k1: int, k2: int, within: float = 1.0) ->
         return overlap
 
     result = sparse.vstack(list(prefetched(distances, range(0, n, 256))), format="csr")
+    if by_column.nnz < weights.nnz:  # a crowd's first few must find those that find them
+        result = result.maximum(result.T).tocsr()
     result.data = np.maximum(1 - result.data / (2 - result.data), 0)
     return result
 

@@ -20,10 +20,11 @@ COLOURS = 10
 
 
 def draw_recall(axes: Axes, first_hits: Sequence[np.ndarray], gallery_size: int, **style: object) -> None:
-    """The mean over seeds."""
+    """The mean over seeds, in a band from the lowest to the highest."""
     ks = np.unique(np.geomspace(1, gallery_size, 200).round())
-    recall = np.mean([100 * np.searchsorted(np.sort(hits), ks, "right") / len(hits) for hits in first_hits], axis=0)
-    axes.step(ks, recall, where="post", **style)  # type: ignore[arg-type]
+    recalls = np.array([100 * np.searchsorted(np.sort(hits), ks, "right") / len(hits) for hits in first_hits])
+    (line,) = axes.step(ks, recalls.mean(0), where="post", **style)  # type: ignore[arg-type]
+    axes.fill_between(ks, recalls.min(0), recalls.max(0), step="post", color=line.get_color(), alpha=0.15, linewidth=0)
     axes.set(xscale="log", xlabel="K", ylabel="R@K (%)", ylim=(0, 101), xlim=(1, max(gallery_size, 2)))
 
 
@@ -94,7 +95,8 @@ def training_figures(folder: Path) -> Figures:
     axes.set(xlabel="step", ylabel="loss")
     figure.legend(loc="outside right upper")
     yield "losses", "The losses, smoothed.", figure
-    if scored := [name for name in by_step if name.startswith("val/") and name[4:] in ("R@1", "AP", "median_m")]:
+    shown = ("val/R@1", "val/AP") if "val/R@1" in by_step else ("val/median_m",)
+    if scored := [name for name in shown if name in by_step]:
         figure, axes = chart()
         for name in scored:
             axes.plot(by_step[name].dropna(), marker="o", label=name.removeprefix("val/"))
@@ -123,9 +125,9 @@ class _Styles:
 
     def add_legend(self, figure: Figure) -> None:
         lines = [figure.axes[0].plot([], [], **self._style(n))[0] for n in range(len(self.labels))]
-        figure.set_figheight(figure.get_figheight() + 0.2 * len(lines))
-        figure.legend(lines, map(as_text, self.labels), loc="outside lower center", fontsize=8, frameon=False)
+        figure.set_figheight(figure.get_figheight() + 0.22 * len(lines))
+        figure.legend(lines, map(as_text, self.labels), loc="outside lower center", fontsize=10, frameon=False)
 
     @staticmethod
     def _style(n: int) -> dict:
-        return {"color": f"C{n % COLOURS}", "linestyle": LINE_STYLES[n // COLOURS % len(LINE_STYLES)]}
+        return {"color": f"C{n % COLOURS}", "linestyle": LINE_STYLES[n % len(LINE_STYLES)]}

@@ -7,6 +7,7 @@ from cvgl.reporting.tables import TICK, Cell, Column, Table, legend_of
 
 FLOATS_PER_PAGE_BREAK = 12  # LaTeX holds few at once
 WRAPPED_FROM_CHARACTERS = 60
+ONE_COLUMN_CHARACTERS = 60  # of a two-column paper
 ESCAPES = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -39,9 +40,14 @@ def render_fragment(tables: Sequence[Table]) -> str:
     """For a paper to \\input. Define \\cvgllabel first to give the table a label."""
     lines = ["% Needs \\usepackage{booktabs,graphicx}.", TICK_COMMAND]
     for table in map(Table.compact, tables):
-        *body, end = _float(table, "table*", "[t]", f"{table.title} {legend_of([table])}")
+        environment = "table*" if _width_in_characters(table) > ONE_COLUMN_CHARACTERS else "table"
+        *body, end = _float(table, environment, "[t]", f"{table.title} {legend_of([table])}")
         lines += [*body, r"\ifdefined\cvgllabel\label{\cvgllabel}\fi", end]
     return "\n".join([*lines, ""])
+
+
+def _width_in_characters(table: Table) -> int:
+    return sum(2 + max(len(column.name), *(len(cell.text) for cell in column.cells)) for column in table.columns)
 
 
 def _float(table: Table, environment: str, placement: str, caption: str) -> list[str]:
@@ -52,7 +58,7 @@ def _float(table: Table, environment: str, placement: str, caption: str) -> list
     return [
         rf"\begin{{{environment}}}{placement}",
         r"\centering",
-        rf"\caption{{{_escaped(caption)}}}",
+        rf"\caption{{{_escaped(caption)}}}\smallskip",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{''.join(map(_alignment, table.columns))}}}",
         r"\toprule",
