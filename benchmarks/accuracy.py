@@ -1,7 +1,7 @@
 """python -m benchmarks.accuracy CASE: trainings and checks that take too long for the tests.
 
-lunar        WARG's quick preset through each rover adapter, and its search against the exhaustive one
-locate DIR   `cvgl locate` on DIR/brighton, and across dates on DIR/naip
+lunar           WARG's quick preset through each rover adapter, and its search against the exhaustive one
+locate DIR...   `cvgl locate` on flights: each has map.tif, photos/, and truth.csv (photo, lat, lon) or GPS tags
 """
 
 import argparse
@@ -13,9 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyproj
-import rasterio
 import torch
-from PIL import Image
 
 import cvgl
 from cvgl.datasets.demo.moon import STOPS
@@ -25,7 +23,7 @@ from cvgl.registry import dataset_class
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import fabricate
 
-NAIP_TILE_PX, NAIP_M_PER_PX = 128, 1.2
+GEOD = pyproj.Geod(ellps="WGS84")
 
 
 def lunar(folder: Path) -> None:
@@ -53,40 +51,27 @@ def lunar(folder: Path) -> None:
         print(f"{dataset}: the search found the exhaustive search's best on {sum(agreed)} of {len(agreed)} frames")
 
 
-def locate(folder: Path, data: Path, split: str) -> None:
-    locator, started = Locator(data / "brighton/map.tif"), time.perf_counter()
-    found = [locator.locate(path) for path in sorted(data.glob("brighton/photos/*"))]
-    errors_m, each_s = [f.gps_error_m for f in found if f.lat], (time.perf_counter() - started) / len(found)
-    print(f"brighton: {len(errors_m)} of {len(found)} placed, median {np.median(errors_m):.2f} m, {each_s:.2f} s each")
-
-    # One split's tiles, side by side, make a map of another year than its drone views.
-    table = pd.read_csv(data / "naip/manifest.csv").query("split == @split")
-    tiles, drones = (table[table.view == view] for view in ("satellite", "drone"))
-    cell = {place: divmod(n, 10) for n, place in enumerate(tiles.place)}
-    mosaic = Image.new("RGB", (10 * NAIP_TILE_PX, -(-len(tiles) // 10) * NAIP_TILE_PX))
-    for path, (row, column) in zip(tiles.path, cell.values(), strict=True):
-        mosaic.paste(Image.open(data / "naip" / path), (column * NAIP_TILE_PX, row * NAIP_TILE_PX))
-    crs, transform = (
-        "+proj=tmerc +lat_0=34 +lon_0=-117 +datum=WGS84",
-        rasterio.Affine.scale(NAIP_M_PER_PX, -NAIP_M_PER_PX),
-    )
-    with rasterio.open(folder / "naip.tif", "w", "GTiff", *mosaic.size, 3, crs, transform, "uint8", nodata=0) as file:
-        file.write(np.array(mosaic).transpose(2, 0, 1))
-    locator, drones, right = Locator(folder / "naip.tif"), drones.drop_duplicates("place"), []
-    started = time.perf_counter()
-    for path, place in zip(drones.path, drones.place, strict=True):
-        if (location := locator.locate(data / "naip" / path)).lat:
-            east_m, north_m = pyproj.Proj(crs)(location.lon, location.lat)
-            right.append(tuple(np.array([-north_m, east_m]) // (NAIP_TILE_PX * NAIP_M_PER_PX)) == cell[place])
-    each_s = (time.perf_counter() - started) / len(drones)
-    print(f"naip {split}: {len(right)} of {len(drones)} placed, {sum(right)} on the right tile, {each_s:.2f} s each")
+def locate(flights: list[Path]) -> None:
+    for flight in flights:
+        started = time.perf_counter()
+        locator, truth_file = Locator(flight / "map.tif"), flight / "truth.csv"
+        index_s, started = time.perf_counter() - started, time.perf_counter()
+        found = [locator.locate(path) for path in sorted(flight.glob("photos/*"))]
+        each_s, placed = (time.perf_counter() - started) / len(found), [each for each in found if each.lat]
+        errors_m = np.array([each.gps_error_m for each in placed])
+        if truth_file.exists():
+            truth = pd.read_csv(truth_file, index_col="photo").loc[[Path(each.photo).name for each in placed]]
+            errors_m = GEOD.inv(truth.lon, truth.lat, *np.array([(each.lon, each.lat) for each in placed]).T)[2]
+        print(
+            f"{flight.name}: {len(placed)} of {len(found)} placed, {(errors_m <= 40).sum()} within 40 m, median "
+            f"{np.median(errors_m):.2f} m, worst {errors_m.max():.1f} m; {each_s:.2f} s each, index {index_s:.0f} s"
+        )
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("case", choices=["lunar", "locate"])
-    parser.add_argument("data", nargs="?", type=Path)
-    parser.add_argument("--split", default="test", help="of naip; tune on val")
+    parser.add_argument("flights", nargs="*", type=Path)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        lunar(Path(scratch)) if arguments.case == "lunar" else locate(Path(scratch), arguments.data, arguments.split)
+        lunar(Path(scratch)) if arguments.case == "lunar" else locate(arguments.flights)

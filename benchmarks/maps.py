@@ -26,7 +26,7 @@ def indexing(folder: Path, full: bool) -> None:
             file.write(block, window=Window(2000 * column_px, 2000 * row_px, 2000, 2000))
     for name in ("Index", "Reopen the index of"):
         timing = measure(lambda: Locator(folder / "map.tif"))
-        row(f"{name} a {side_px:,} px square map", timing, note=f"{len(timing.value.index.tiles):,} tiles")
+        row(f"{name} a {side_px:,} px square map", timing, note=f"{len(timing.value.aligner.pyramid.levels)} levels")
 
 
 def faiss(folder: Path, full: bool) -> None:

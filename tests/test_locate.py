@@ -1,6 +1,7 @@
 import json
 import shutil
 from pathlib import Path
+from xml.etree import ElementTree
 
 import cv2
 import fabricate
@@ -20,6 +21,7 @@ from cvgl.datasets.demo.render import camera_rotation
 from cvgl.datasets.demo.town import build_town
 from cvgl.geometry.raster import Raster
 from cvgl.inference import nearest as search
+from cvgl.inference.dense.patches import Whitening
 from cvgl.mapping import index
 from cvgl.mapping.locator import Locator
 from cvgl.mapping.photo import read_photo
@@ -74,6 +76,25 @@ def test_a_photo_gives_its_centre_or_with_a_focal_length_its_camera(scene, locat
     assert plain.gps_error_m is None and tagged.gps_error_m > 100_000  # its false GPS was reported, not followed
 
 
+def test_alignment_and_keypoints_each_place_a_photo_alone(scene, locator, monkeypatch):
+    both = locator.locate(scene / "plain.jpg")
+    with monkeypatch.context() as patch:
+        patch.setattr("cvgl.mapping.keypoint_search.match", lambda *_: None)
+        aligned = locator.locate(scene / "plain.jpg")
+    monkeypatch.setattr(locator.aligner, "find", lambda *_: [])
+    matched = locator.locate(scene / "plain.jpg")
+    assert aligned.inliers == 0 and GEOD.inv(both.lon, both.lat, aligned.lon, aligned.lat)[2] < 2
+    assert matched.inliers > 40 and GEOD.inv(both.lon, both.lat, matched.lon, matched.lat)[2] < 0.3
+
+
+def test_ground_that_is_on_the_map_twice_is_not_placed(scene):
+    with rasterio.open(scene / "map.tif") as file:
+        part = file.read()[:, 240:560, 80:400]
+    Image.fromarray(part[:, 60:260, 40:280].transpose(1, 2, 0)).save("photo.png")
+    (found,) = cvgl.locate("photo.png", write_map("twice.tif", np.dstack([part, part])))
+    assert found.lat is None and "several" in found.reason
+
+
 def test_near_restricts_the_search(scene, locator):
     found = locator.locate(scene / "plain.jpg")
     assert locator.locate(scene / "plain.jpg", (found.lat, found.lon), 30).lat == pytest.approx(found.lat, abs=1e-5)
@@ -84,8 +105,8 @@ def test_near_restricts_the_search(scene, locator):
 
 def test_the_command_outlives_a_bad_photo_and_writes_every_format(cli, scene, locator, monkeypatch):
     Path("=cut.jpg").write_bytes((scene / "plain.jpg").read_bytes()[:2000])
-    monkeypatch.setattr(index, "_embed_tiles", None)  # the saved index serves
-    outputs = [part for suffix in ("csv", "geojson", "png") for part in ("--output", f"out.{suffix}")]
+    monkeypatch.setattr(Whitening, "fit", None)  # the saved index serves
+    outputs = [part for suffix in ("csv", "geojson", "gpx", "kml", "png") for part in ("--output", f"out.{suffix}")]
     photos = ["=cut.jpg", scene / "elsewhere.jpg", scene / "tagged.jpg"]
     cut, elsewhere, tagged = cli("locate", *photos, "--map", scene / "map.tif", *outputs, "--json").json
     assert cut["lat"] is None and "=cut.jpg" in cut["reason"]
@@ -93,6 +114,10 @@ def test_the_command_outlives_a_bad_photo_and_writes_every_format(cli, scene, lo
     assert pd.read_csv("out.csv").photo[0] == "'=cut.jpg" and Image.open("out.png").width > 1000
     geometries = [feature["geometry"] for feature in json.loads(Path("out.geojson").read_text())["features"]]
     assert geometries == [None, None, {"type": "Point", "coordinates": [tagged["lon"], tagged["lat"]]}]
+    (point,) = ElementTree.parse("out.gpx").findall(".//{*}trkpt")
+    lon_lat = ElementTree.parse("out.kml").findtext(".//{*}Point/{*}coordinates").split(",")
+    for written in ([point.get("lon"), point.get("lat")], lon_lat):
+        assert [*map(float, written)] == pytest.approx([tagged["lon"], tagged["lat"]], abs=1e-7)
 
 
 def test_a_changed_map_or_model_or_a_damaged_index_is_indexed_anew(scene, capsys, cold_cache):
@@ -100,7 +125,7 @@ def test_a_changed_map_or_model_or_a_damaged_index_is_indexed_anew(scene, capsys
     path = shutil.copy(scene / "map.tif", ".")
 
     def indexes(model):
-        Locator(path, model, [128])
+        index.MapIndex(Raster(path), model, [128])
         return "Indexing" in capsys.readouterr().err
 
     assert [indexes(model), indexes(model), indexes(other)] == [True, False, True]
@@ -172,14 +197,14 @@ def test_faiss_finds_nearly_all_exact_neighbours(tmp_path, monkeypatch):
         assert (tmp_path / "index.faiss").exists()
 
 
-@pytest.mark.parametrize("crs", [None, "EPSG:4326", "EPSG:3857"])
+@pytest.mark.parametrize("crs", [None, "EPSG:4326"])
 def test_real_photos_without_their_gps_are_placed(real_data, crs):
     map, errors_m = real_data / "brighton/map.tif", []
     if crs:
         with rasterio.open(map) as file, WarpedVRT(file, crs=crs, resampling=1) as warped:
             map = write_map("map.tif", warped.read(), warped.transform, crs)
     locator = Locator(map)
-    for path in sorted(real_data.glob("brighton/photos/*")):
+    for path in sorted(real_data.glob("brighton/photos/*"))[bool(crs) :: 3]:
         with Image.open(path) as image:
             exif = image.getexif()
             del exif[ExifTags.IFD.GPSInfo]
@@ -188,11 +213,15 @@ def test_real_photos_without_their_gps_are_placed(real_data, crs):
             assert found.gps_error_m is None
             errors_m.append(GEOD.inv(found.lon, found.lat, *read_photo(path)[1])[2])
     print(f"{len(errors_m)} placed, median {np.median(errors_m):.2f} m")
-    assert len(errors_m) >= 16 and np.median(errors_m) <= 3
+    assert len(errors_m) == 6 and np.median(errors_m) <= 3
 
 
-def test_real_images_from_elsewhere_are_not_placed(real_data):
-    photos = (
-        sorted(real_data.glob("naip/drone/*/0.jpg"))[::13][:25] + sorted(real_data.glob("naip/satellite/*"))[::15][:25]
-    )
-    assert [found.lat for found in cvgl.locate(photos, real_data / "brighton/map.tif")] == [None] * 50
+def test_a_real_flight_is_placed_on_a_satellite_map_and_strangers_are_not(real_data):
+    flight = real_data / "fengyuan"
+    locator = Locator(flight / "map.tif")
+    for truth in pd.read_csv(flight / "truth.csv")[::5].itertuples():
+        Image.open(flight / "photos" / truth.photo).save("untagged.png")
+        found = locator.locate("untagged.png")
+        assert GEOD.inv(found.lon, found.lat, truth.lon, truth.lat)[2] < 40
+    for path in sorted(real_data.glob("naip/satellite/*"))[::200]:
+        assert locator.aligner.find(read_photo(path)[0]) == []

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option
 
-from cvgl.cli.shared import AsJson, print_json
+from cvgl.cli.shared import AsJson, Device, print_json
 from cvgl.utils.errors import UsageError
 
 
@@ -15,22 +15,25 @@ def locate(
     near: Annotated[str | None, Option(metavar="LAT,LON", help="Search only about this point.")] = None,
     radius: Annotated[float | None, Option(metavar="M", help="How far from --near, in metres.")] = None,
     tile_size: Annotated[list[float] | None, Option(metavar="M", help="A tile's side in metres; repeatable.")] = None,
-    output: Annotated[list[Path] | None, Option(help="A .csv, .geojson or .png file; repeatable.")] = None,
+    output: Annotated[list[Path] | None, Option(help=".csv, .geojson, .gpx, .kml or .png; repeatable.")] = None,
+    device: Device = None,
     as_json: AsJson = False,
 ) -> None:
     """Find where drone photos were taken on your own map."""
     from cvgl.mapping import locator
     from cvgl.mapping.photo import photo_files
     from cvgl.reporting import locations as outputs
+    from cvgl.utils.hardware import using_device
 
     writers = [outputs.writer(path, inputs=[*map, *photo_files(photos)]) for path in output or []]
     try:
         lat_lon = tuple(float(part) for part in near.split(",")) if near else None
     except ValueError:
         raise UsageError(f"--near takes LAT,LON in degrees, such as 46.84,-91.99; got '{near}'.") from None
-    locations = locator.locate(
-        photos, map, checkpoint=checkpoint, near=lat_lon, radius_m=radius, tile_sizes_m=tile_size
-    )
+    with using_device(device):
+        locations = locator.locate(
+            photos, map, checkpoint=checkpoint, near=lat_lon, radius_m=radius, tile_sizes_m=tile_size
+        )
     for write in writers:
         write(locations, map)
     print_json([asdict(location) for location in locations]) if as_json else outputs.print_locations(locations)

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from cvgl.geometry.tiling import UNIT_SQUARE
+from cvgl.inference.dense.poses import transform
 
 MAX_KEYPOINTS = 4000
 RATIO = 0.9
@@ -24,9 +25,12 @@ class Keypoints(NamedTuple):
 
 @dataclass(frozen=True)
 class Match:
-    homography: np.ndarray  # photo pixels to the view's
+    homography: np.ndarray  # from the photo's pixels to the target's coordinates
     photo_px: np.ndarray  # the inliers
-    view_px: np.ndarray
+    target: np.ndarray
+
+    def moved(self, matrix: np.ndarray) -> "Match":
+        return Match(matrix @ self.homography, self.photo_px, transform(matrix, self.target))
 
 
 def keypoints(rgb: np.ndarray, valid: np.ndarray | None = None) -> Keypoints:
@@ -38,10 +42,6 @@ def keypoints(rgb: np.ndarray, valid: np.ndarray | None = None) -> Keypoints:
     descriptors = descriptors if found else np.zeros((0, 128), np.float32)
     rooted = np.sqrt(descriptors / descriptors.sum(1, keepdims=True).clip(1))
     return Keypoints(values[:, :2] + 0.5, values[:, 2], values[:, 3], rooted)
-
-
-def transform(homography: np.ndarray, points: np.ndarray) -> np.ndarray:
-    return cv2.perspectiveTransform(np.asarray(points, np.float64)[None], homography)[0]
 
 
 def match(photo: Keypoints, view: Keypoints, photo_size_px: np.ndarray) -> Match | None:

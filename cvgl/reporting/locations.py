@@ -1,10 +1,11 @@
-"""Locations as a table, CSV, GeoJSON and a picture."""
+"""Locations as a table, CSV, GeoJSON, GPX, KML and a picture."""
 
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from xml.etree.ElementTree import Element, SubElement, tostring
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -55,6 +56,31 @@ def write_geojson(path: Path, locations: Sequence[Location], map: Maps) -> None:
     write_text(path, json.dumps({"type": "FeatureCollection", "features": features}, indent=1))
 
 
+def write_gpx(path: Path, locations: Sequence[Location], map: Maps) -> None:
+    root = Element("gpx", xmlns="http://www.topografix.com/GPX/1/1", version="1.1", creator="cvgl")
+    track = SubElement(SubElement(root, "trk"), "trkseg")
+    for found in (found for found in locations if not found.reason):
+        _named(track, "trkpt", found, lat=f"{found.lat:.8f}", lon=f"{found.lon:.8f}")
+    write_text(path, tostring(root, "unicode"))
+
+
+def write_kml(path: Path, locations: Sequence[Location], map: Maps) -> None:
+    root = Element("kml", xmlns="http://www.opengis.net/kml/2.2")
+    document, points = SubElement(root, "Document"), []
+    for found in (found for found in locations if not found.reason):
+        points.append(f"{found.lon:.8f},{found.lat:.8f}")
+        SubElement(SubElement(_named(document, "Placemark", found), "Point"), "coordinates").text = points[-1]
+    if len(points) > 1:
+        SubElement(SubElement(SubElement(document, "Placemark"), "LineString"), "coordinates").text = " ".join(points)
+    write_text(path, tostring(root, "unicode"))
+
+
+def _named(parent: Element, tag: str, found: Location, **attributes: str) -> Element:
+    element = SubElement(parent, tag, attributes)
+    SubElement(element, "name").text = "".join(filter(str.isprintable, Path(found.photo).name))  # XML takes no others
+    return element
+
+
 def write_picture(path: Path, locations: Sequence[Location], map: Maps) -> None:
     raster = Raster(map)
     outlines = {found.photo: (found, raster.from_lonlat(found.footprint)) for found in locations if found.footprint}
@@ -67,7 +93,7 @@ def write_picture(path: Path, locations: Sequence[Location], map: Maps) -> None:
     view = raster.view(centre_m, side_m, 1600)
     axes.imshow(view * (view[..., 3:] == 255), extent=(west, east, south, north))
     for found, corners_m in outlines.values():
-        (line,) = axes.plot(*corners_m[[0, 1, 2, 3, 0], ::-1].T, linewidth=1.2)
+        (line,) = axes.plot(*corners_m[[*range(len(corners_m)), 0], ::-1].T, linewidth=1.2)
         at_m = tuple(raster.from_lonlat([found.lon or 0, found.lat or 0])[::-1])
         axes.plot(*at_m, "o", color=line.get_color(), markeredgecolor="white")
         box = {"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 1}
@@ -90,7 +116,7 @@ def write_picture(path: Path, locations: Sequence[Location], map: Maps) -> None:
         figure.savefig(partial_path, dpi=120)
 
 
-FORMATS = {".csv": write_csv, ".geojson": write_geojson, ".png": write_picture}
+FORMATS = {".csv": write_csv, ".geojson": write_geojson, ".gpx": write_gpx, ".kml": write_kml, ".png": write_picture}
 
 
 def writer(path: Path, inputs: Sequence[str]) -> Callable[[Sequence[Location], Maps], None]:
