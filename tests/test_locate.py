@@ -23,7 +23,7 @@ from cvgl.geometry.raster import Raster
 from cvgl.inference import nearest as search
 from cvgl.inference.dense.patches import Whitening
 from cvgl.mapping import index
-from cvgl.mapping.locator import Locator
+from cvgl.mapping.locator import Location, Locator
 from cvgl.mapping.photo import read_photo
 from cvgl.utils.cache import index_dir
 
@@ -93,6 +93,24 @@ def test_ground_that_is_on_the_map_twice_is_not_placed(scene):
     Image.fromarray(part[:, 60:260, 40:280].transpose(1, 2, 0)).save("photo.png")
     (found,) = cvgl.locate("photo.png", write_map("twice.tif", np.dstack([part, part])))
     assert found.lat is None and "several" in found.reason
+
+
+def test_a_video_is_tracked_bridged_over_a_gap_in_the_map_and_found_again_after_a_jump(cli, scene):
+    with rasterio.open(scene / "map.tif") as file:
+        bands = file.read()
+    corners_px = [(60, left) for left in range(20, 400, 45)] + [(440, 40), (440, 70)]
+    video = cv2.VideoWriter("flight.mp4", cv2.VideoWriter.fourcc(*"mp4v"), 2, (480, 360))
+    for top, left in np.repeat(corners_px, 2, axis=0):
+        video.write(cv2.resize(bands[::-1, top : top + 120, left : left + 160].transpose(1, 2, 0), (480, 360)))
+    video.release()
+    bands[:, :300, 190:400] = 0
+    Path("cut.mp4").write_bytes(Path("flight.mp4").read_bytes()[:3000])
+    flags = ["--map", write_map("gap.tif", bands, nodata=0), "--output", "track.png", "--json"]
+    *frames, cut = cli("locate", "flight.mp4", "cut.mp4", *flags).json
+    assert [frame["time_s"] for frame in frames] == list(range(11)) and "cut.mp4" in cut["reason"]
+    for frame, (top, left) in zip(frames, corners_px, strict=True):
+        assert off_m(Location(**frame), M_PER_PX * np.array([-top - 60, left + 80])) < 2.5
+    assert [frames[n]["bridged"] for n in (0, 4, 8, 9, 10)] == [False, True, False, False, False]
 
 
 def test_near_restricts_the_search(scene, locator):

@@ -11,6 +11,8 @@ from cvgl.utils.errors import UsageError
 def locate(
     photos: list[Path],
     map: Annotated[list[str], Option(help="A georeferenced image, or a folder or .zip of them; repeatable.")],
+    sequence: Annotated[bool | None, Option(help="Track from photo to photo; the default for a video.")] = None,
+    every: Annotated[float, Option(metavar="S", help="Seconds between a video's answers.")] = 1,
     checkpoint: Annotated[Path | None, Option(help="A retrieval run's model.safetensors.")] = None,
     near: Annotated[str | None, Option(metavar="LAT,LON", help="Search only about this point.")] = None,
     radius: Annotated[float | None, Option(metavar="M", help="How far from --near, in metres.")] = None,
@@ -19,7 +21,7 @@ def locate(
     device: Device = None,
     as_json: AsJson = False,
 ) -> None:
-    """Find where drone photos were taken on your own map."""
+    """Find where drone photos or videos were taken on your own map."""
     from cvgl.mapping import locator
     from cvgl.mapping.photo import photo_files
     from cvgl.reporting import locations as outputs
@@ -32,7 +34,14 @@ def locate(
         raise UsageError(f"--near takes LAT,LON in degrees, such as 46.84,-91.99; got '{near}'.") from None
     with using_device(device):
         locations = locator.locate(
-            photos, map, checkpoint=checkpoint, near=lat_lon, radius_m=radius, tile_sizes_m=tile_size
+            photos,
+            map,
+            checkpoint=checkpoint,
+            near=lat_lon,
+            radius_m=radius,
+            tile_sizes_m=tile_size,
+            sequence=sequence,
+            every_s=every,
         )
     for write in writers:
         write(locations, map)

@@ -52,6 +52,11 @@ class Aligner:
                 return [each for each in tried if each.agreement.score > RIVAL_SHARE * tried[0].agreement.score]
         return []
 
+    def confirm(self, photo: Photo, expected: np.ndarray) -> Alignment | None:
+        """At one expected place, far less evidence is convincing than over a whole map."""
+        found = self.verify(photo, expected)
+        return found if _convinces(found.agreement, 0.6) and same_place(photo, expected, found.pose) else None
+
     def verify(self, photo: Photo, pose: np.ndarray) -> Alignment:
         """Warp the photo's pixels onto the map's grid, and take its features there."""
         if not is_plausible(pose, photo.size_px):

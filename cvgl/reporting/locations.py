@@ -16,6 +16,8 @@ from cvgl.reporting.terminal import print_table
 from cvgl.utils.errors import UsageError, listing, unknown
 from cvgl.utils.files import atomic, csv_text, write_text
 
+MOST_OUTLINES = 24  # that a picture shows and names
+
 
 def print_locations(locations: Sequence[Location]) -> None:
     def shown(value: float | None, decimals: int) -> str:
@@ -23,17 +25,21 @@ def print_locations(locations: Sequence[Location]) -> None:
 
     rows = [
         [
-            Path(found.photo).name,
+            _label(found),
             *map(
                 shown,
                 (found.lat, found.lon, found.heading_deg, found.confidence, found.gps_error_m),
                 (6, 6, 0, 2, 1),
             ),
-            found.position_of or f"not placed: {found.reason}",
+            found.position_of + " (bridged)" * found.bridged if found.position_of else f"not placed: {found.reason}",
         ]
         for found in locations
     ]
     print_table("", ["Photo", "Lat", "Lon", "Heading", "Confidence", "Off GPS (m)", "Position of"], rows)
+
+
+def _label(found: Location) -> str:
+    return Path(found.photo).name + ("" if found.time_s is None else f" {found.time_s:g} s")
 
 
 def _properties(location: Location) -> dict[str, object]:
@@ -77,14 +83,14 @@ def write_kml(path: Path, locations: Sequence[Location], map: Maps) -> None:
 
 def _named(parent: Element, tag: str, found: Location, **attributes: str) -> Element:
     element = SubElement(parent, tag, attributes)
-    SubElement(element, "name").text = "".join(filter(str.isprintable, Path(found.photo).name))  # XML takes no others
+    SubElement(element, "name").text = "".join(filter(str.isprintable, _label(found)))  # XML takes no others
     return element
 
 
 def write_picture(path: Path, locations: Sequence[Location], map: Maps) -> None:
     raster = Raster(map)
-    outlines = {found.photo: (found, raster.from_lonlat(found.footprint)) for found in locations if found.footprint}
-    points_m = np.vstack([corners_m for _, corners_m in outlines.values()] or [raster.corners_m])
+    outlines = [(found, raster.from_lonlat(found.footprint)) for found in locations if found.footprint]
+    points_m = np.vstack([corners_m for _, corners_m in outlines] or [raster.corners_m])
     centre_m, half_m = (points_m.min(0) + points_m.max(0)) / 2, 0.55 * np.ptp(points_m, axis=0)
     side_m = 2 * half_m.max()
     figure = Figure((11, 1 + 10 * min(half_m[0] / half_m[1], 1)), layout="constrained")
@@ -92,13 +98,15 @@ def write_picture(path: Path, locations: Sequence[Location], map: Maps) -> None:
     (south, west), (north, east) = centre_m - side_m / 2, centre_m + side_m / 2
     view = raster.view(centre_m, side_m, 1600)
     axes.imshow(view * (view[..., 3:] == 255), extent=(west, east, south, north))
-    for found, corners_m in outlines.values():
+    track_m = np.array([raster.from_lonlat([found.lon or 0, found.lat or 0]) for found, _ in outlines]).reshape(-1, 2)
+    axes.plot(*track_m[:, ::-1].T, ".-", color="white", linewidth=1)
+    for found, corners_m in outlines[:: len(outlines) // MOST_OUTLINES + 1]:
         (line,) = axes.plot(*corners_m[[*range(len(corners_m)), 0], ::-1].T, linewidth=1.2)
         at_m = tuple(raster.from_lonlat([found.lon or 0, found.lat or 0])[::-1])
         axes.plot(*at_m, "o", color=line.get_color(), markeredgecolor="white")
         box = {"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 1}
         axes.annotate(
-            listing([Path(found.photo).stem]),
+            listing([Path(found.photo).stem if found.time_s is None else f"{found.time_s:.1f} s"]),
             at_m,
             (6, 4),
             textcoords="offset points",
