@@ -66,3 +66,10 @@ def test_a_step_that_runs_out_of_memory_is_taken_again_in_parts(train, method):
     shrunk = train(method, overflow_above_three, **STOCHASTIC_DEPTH)
     assert shrunk.splitter.part_size <= 3
     assert_same(train(method, **STOCHASTIC_DEPTH), shrunk)
+
+
+def test_a_batch_that_must_stay_whole_is_never_split():
+    splitter = splitting.Splitter(torch.nn.Linear(2, 2), None, False)
+    splitter([(lambda x: (x,), [torch.ones(8, 2)])])
+    splitter.shrink()
+    assert splitter.batch_size == 8 and splitter.part_size is None

@@ -47,7 +47,7 @@ class Splitter:
 
     def shrink(self) -> bool:
         """After memory ran out. False if nothing is left to try."""
-        if self.batch_size > 1 and self.part_size != 1 and not self.coupled:
+        if self.wanted and self.batch_size > 1 and self.part_size != 1 and not self.coupled:
             self.part_size = max((self.part_size or self.batch_size) // 2, 1)
         elif self.by_block or not self._recompute_blocks():
             return False
@@ -84,6 +84,8 @@ class Splitter:
 
     def _plan(self, passes: Sequence[Pass]) -> None:
         self.batch_size = max(self.batch_size, *(len(inputs[0]) for _, inputs in passes))
+        if self.wanted is None and world_size() == 1:
+            return
         before, footprints = (self.part_size, self.by_block), self._measure(passes)
         if self.wanted == "auto":
             self._fit(passes, footprints)
