@@ -22,7 +22,7 @@ SETTLED, VERIFIED = 10, 3
 TILTS_DEG = (35, 55)  # from straight down, tried in turn if the photo is not found as it is
 USUAL_FOCAL_SHARE = 0.72  # of the longer side: 25 mm in film terms
 SAME_PLACE = 0.15  # of a footprint's size
-LEAST_SCORE, LEAST_LEAD = 10, 5  # of a pose that is accepted
+LEAST_SCORE, LEAST_LEAD = 12, 7  # of a pose that is accepted
 RIVAL_SHARE = 0.7  # of its score; if another place reaches that, neither is taken
 
 
