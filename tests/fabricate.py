@@ -21,7 +21,7 @@ from cvgl.geometry import centred_intrinsics
 
 GOLDENS = Path(__file__).parent / "goldens"
 REPOSITORY = Path(__file__).parents[1]
-RETRIEVAL_METHODS = ["mfaf", "mccg", "fsra", "lpn", "sample4geo", "dac", "uniabg"]
+RETRIEVAL_METHODS = ["mfaf", "mccg", "fsra", "lpn", "sample4geo", "dac", "uniabg", "camp", "game4loc"]
 
 
 def tiny(method, **changes):

@@ -63,7 +63,7 @@ def test_an_index_is_built_once_and_mends_only_what_is_damaged(cold_cache, monke
 
     def opened():
         windows.clear()
-        index = pyramid.Pyramid(raster, network, "test")
+        index = pyramid.Pyramid(raster, network)
         return index.folder, index.level(5).window(-40, -40, 80, 80)
 
     folder, first = opened()

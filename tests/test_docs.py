@@ -12,6 +12,7 @@ import sys
 from pathlib import Path
 
 import fabricate
+import fabricate_field
 import numpy as np
 import pytest
 import timm
@@ -31,6 +32,7 @@ def users_files(tmp_path_factory, town, traverse):
     home = tmp_path_factory.mktemp("user")
     for name in ("university1652", "sues200", "denseuav"):
         getattr(fabricate, name)(home / "data" / name)
+    fabricate_field.vigor(home / "data/vigor")
     fabricate.lusnar_tree(home / "data/lusnar", {1: 2, 7: 1, 8: 1})
     fabricate.lusnar_tree(home / "data/south", {10: 1}, pose_file="left_camera_poses.txt")
     shutil.copytree(traverse, home / "data/yutu2")

@@ -3,6 +3,7 @@
 import shutil
 
 import fabricate
+import fabricate_field
 import pytest
 
 from cvgl.utils.files import CONFIGS
@@ -33,6 +34,8 @@ def official(tmp_path_factory, traverse):
     for folder, places in {"train/drone": train, "train/satellite": train, "test/query_drone": test}.items():
         touch(home / "denseuav", folder + "/{:06}", places, "H80.jpg")
     touch(home / "denseuav", "test/gallery_satellite/{:06}", range(3033), "H80.tif")
+    for name, layout in fabricate_field.LAYOUTS.items():
+        layout(home / name)
     fabricate.lusnar_tree(home / "lusnar", {1: 2, 7: 1, 8: 1})
     fabricate.lusnar_tree(home / "south", {10: 1}, pose_file="left_camera_poses.txt")
     shutil.copytree(traverse, home / "yutu2")
@@ -43,7 +46,8 @@ def official(tmp_path_factory, traverse):
 def test_every_shipped_suite_would_run(cli, official, monkeypatch, preset):
     monkeypatch.setenv("CVGL_DATA", str(official))
     for suite in SUITES:
-        done = cli("bench", "--suite", suite, "--preset", preset, "--dry-run", "--json")
+        few_pairs = {"batch_size": 4, "pretrained": False} if suite == "panoramas" else {}
+        done = cli("bench", "--suite", suite, "--preset", preset, "--dry-run", "--json", **few_pairs)
         assert len(done.json) >= 5 and "could not be checked" not in done.err
 
 

@@ -180,3 +180,23 @@ def test_query_expansion_equals_a_plain_loop():
     for query, scores in zip(queries, found, strict=True):
         moved = query + sum((query @ gallery[n]) ** 3 * gallery[n] for n in np.argsort(-gallery @ query)[:3])
         np.testing.assert_allclose(scores, gallery @ moved / np.linalg.norm(moved), atol=1e-5)
+
+
+def test_k_reciprocal_equals_a_plain_loop():
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(8, 16)).repeat(10, 0) + 0.7 * rng.normal(size=(80, 16))
+    points = rng.permutation(points / np.linalg.norm(points, axis=1, keepdims=True)).astype("f")
+    cosines, weights = points @ points.T, np.zeros((80, 80))
+    order = np.argsort(-cosines)
+
+    def mutual(n, k):
+        return {m for m in order[n, :k] if n in order[m, :k]}
+
+    for n in range(80):
+        near = mutual(n, 20)
+        grown = list(near.union(*(half for m in near if len((half := mutual(m, 11)) & near) > 2 / 3 * len(half))))
+        weights[n, grown] = np.exp(2 * cosines[n, grown]) / np.exp(2 * cosines[n, grown]).sum()
+    weights = weights[order[:, :6]].mean(1)
+    shared = np.minimum(weights[:30, None], weights[30:]).sum(2)
+    found = np.concatenate(list(RERANKERS["k-reciprocal"](Search(points[:30], points[30:]))))
+    np.testing.assert_allclose(found, 0.7 * shared / (2 - shared) + 0.15 * cosines[:30, 30:], atol=1e-5)

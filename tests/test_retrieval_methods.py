@@ -48,7 +48,7 @@ def test_training_learns(town, method):
         "milestones": None,
         "augmentation": "none",
     }
-    options = tiny(method, **quick, batch_size=6, image_size=32 if method in ("sample4geo", "dac", "uniabg") else 64)
+    options = tiny(method, **quick, batch_size=6, image_size=64 if method in ("mfaf", "mccg", "fsra", "lpn") else 32)
     if method == "uniabg":
         options |= {"restart": False, "batch_size": 4}
     data, scores = Custom(town).load(), []

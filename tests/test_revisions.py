@@ -28,11 +28,15 @@ def behaviour(method, folder, traverse):
     fields = cls.recipe_class().model_fields
     options = {"augmentation": "light" if cls.needs else "flight", "optimizer": "sgd", "lr": 1e-3, "tile_steps": 1}
     options |= {"max_steps": 2, "stage1_lr": [1e-4], "adversarial_from": 0, "rounds": 1, "batch_size": 2}
+    options |= {"backbone": "test_vit"} if cls.kinds else {}
     model = cvgl.create_model(method, **tiny(method, **{key: options[key] for key in options.keys() & fields}))
     model.precision = "fp32"
     for name, parameter in model.named_parameters():
         noise = torch.randn(parameter.shape, generator=torch.Generator().manual_seed(zlib.crc32(name.encode())))
         parameter.data.copy_(noise * parameter[0].numel() ** -0.5 if parameter.ndim > 1 else 0.5 + 0.1 * noise)
+    if cls.kinds:  # `align` holds only a network; what is done with it is covered on flights
+        model.network.precision, pixels = "fp32", np.arange(32 * 32 * 3).astype(np.uint8).reshape(32, 32, 3)
+        return model.network(pixels, np.ones((2, 2), bool))[:, :2].ravel().tolist()
     if cls.needs:
         table = YuTu2(traverse, search_radius=12.5).load().train
         table = table.assign(content=[f"{n:03}" for n in range(len(table))])  # a PNG's bytes depend on its encoder

@@ -14,6 +14,7 @@ from sklearn.metrics import adjusted_rand_score
 import cvgl
 from cvgl import UsageError
 from cvgl.datasets.custom import Custom
+from cvgl.inference import jaccard
 from cvgl.models import UniABG
 from cvgl.models.uniabg import clustering
 from cvgl.models.uniabg.bridging import updated_memory
@@ -28,7 +29,7 @@ def test_jaccard_golden(monkeypatch, regime):
     monkeypatch.setattr(clustering, "BLOCK_ROWS", 128)
     golden = np.load(GOLDENS / "uniabg/jaccard.npz")
     features = torch.from_numpy(golden["features"] * (golden["scale"] if regime == "scaled" else 1)).float()
-    stored, dense = clustering.jaccard_distance(features, 30, 6).tocoo(), np.ones((300, 300))
+    stored, dense = jaccard.jaccard_distance(features, 30, 6).tocoo(), np.ones((300, 300))
     dense[stored.row, stored.col] = stored.data
     np.testing.assert_allclose(dense, golden[f"jaccard_{regime}"], atol=1e-5, rtol=0)
     labels, expected = clustering.cluster(features, 30, 6, 0.77, 5), golden[f"dbscan_{regime}"]
@@ -44,7 +45,7 @@ def test_neighbours_are_exact_even_where_bf16_cannot_tell_them_apart(monkeypatch
         + torch.randn(450, 32) * torch.tensor([0.05, 0.05, 1, 1, 1]).repeat(90)[:, None]
     )
     distance = torch.cdist(features.double(), features.double())
-    found = distance.gather(1, clustering.nearest_neighbours(features, 10, shortlist))
+    found = distance.gather(1, jaccard.nearest_neighbours(features, 10, shortlist))
     torch.testing.assert_close(found, distance.topk(10, largest=False).values, atol=1e-4, rtol=0)
 
 

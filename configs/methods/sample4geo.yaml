@@ -18,3 +18,20 @@ datasets:
   sues200:
     # It has 120 training places, and none may appear twice in a batch.
     paper: {batch_size: 64}
+  cvusa: &panoramas
+    paper: &panorama_recipe
+      view_sizes: {ground: [140, 768]}
+      epochs: 40
+      warmup: 0.025 # one epoch
+      hard_negatives: true
+      mine_every: 4
+    quick: &quick_panoramas
+      view_sizes: {ground: [64, 256]}
+      image_size: 96
+      test_rotations: 1 # a tile's north is the panorama's
+      max_steps: 200
+  cvact: *panoramas
+  vigor:
+    paper: {<<: *panorama_recipe, view_sizes: {ground: [384, 768]}}
+    quick: *quick_panoramas
+  demo-street: *panoramas

@@ -11,3 +11,7 @@ quick:
 locate:
   backbone_levels: 12
   image_size: 112
+
+datasets:
+  demo-street:
+    quick: {view_sizes: {ground: [64, 256]}, test_rotations: 1}

@@ -112,9 +112,10 @@ def _rehearse(steps: "list[Step]", devices: int, as_json: bool) -> None:
 def _print_results(finished: "list[list[Run]]", several: bool) -> None:
     from cvgl.experiments.run import in_table_order
     from cvgl.reporting import terminal
-    from cvgl.reporting.boards import load_tables
+    from cvgl.reporting.boards import load_boards
+    from cvgl.reporting.weather import tables_to_read
 
     if several:
-        terminal.print_tables(load_tables({run.folder for runs in finished for run in runs}))
+        terminal.print_tables(tables_to_read(load_boards({run.folder for runs in finished for run in runs})))
     else:
         terminal.print_results([result for _, result in in_table_order(finished[0])])

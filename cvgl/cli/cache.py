@@ -2,7 +2,7 @@ from typer import Typer
 
 from cvgl.utils.console import say
 
-app = Typer(no_args_is_help=True, help="Manage the cache of embeddings and map indexes.")
+app = Typer(no_args_is_help=True, help="Manage the cache of embeddings, decoded images and map indexes.")
 
 
 @app.command()
@@ -12,12 +12,12 @@ def info() -> None:
     from cvgl.utils.files import cache_dir
 
     size = sum(path.stat().st_size for path in cache_dir().rglob("*") if path.is_file())
-    print(f"{cache_dir()}: {size / 1e9:.2f} GB; embeddings are limited to {limit_bytes() / 1e9:g} GB")
+    print(f"{cache_dir()}: {size / 1e9:.2f} GB; embeddings and images are each limited to {limit_bytes() / 1e9:g} GB")
 
 
 @app.command()
 def clear() -> None:
-    """Delete cached embeddings, file hashes and map indexes."""
+    """Delete cached embeddings, images, file hashes and map indexes."""
     from cvgl.utils.cache import clear
 
     clear()

@@ -16,6 +16,7 @@ def locate(
     checkpoint: Annotated[Path | None, Option(help="A retrieval run's model.safetensors.")] = None,
     near: Annotated[str | None, Option(metavar="LAT,LON", help="Search only about this point.")] = None,
     radius: Annotated[float | None, Option(metavar="M", help="How far from --near, in metres.")] = None,
+    use_gps: Annotated[float | None, Option(metavar="M", help="Search only this far from each photo's GPS.")] = None,
     tile_size: Annotated[list[float] | None, Option(metavar="M", help="A tile's side in metres; repeatable.")] = None,
     output: Annotated[list[Path] | None, Option(help=".csv, .geojson, .gpx, .kml or .png; repeatable.")] = None,
     device: Device = None,
@@ -42,6 +43,7 @@ def locate(
             tile_sizes_m=tile_size,
             sequence=sequence,
             every_s=every,
+            use_gps_m=use_gps,
         )
     for write in writers:
         write(locations, map)

@@ -12,7 +12,7 @@ Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Cha
 Runs = Annotated[list[Path] | None, Argument(help="Folders of runs to merge; by default runs.")]
 Published = Annotated[bool, Option("--published", help="Add the papers' numbers, marked as quoted.")]
 Device = Annotated[str | None, Option(help="A GPU's index, cuda, mps or cpu; by default a CUDA GPU if there is one.")]
-Rerank = Annotated[str | None, Option(help="Re-rank with query-expansion.")]
+Rerank = Annotated[str | None, Option(help="align, k-reciprocal or query-expansion.")]
 OwnMethod = Annotated[str | None, Option("--method", metavar="FILE.py:Class", help="The method, if it is your own.")]
 Datasets = Annotated[list[str] | None, Option("--dataset", help="Show only this dataset; repeatable.")]
 Tasks = Annotated[list[str] | None, Option("--task", help="Show only this task; repeatable.")]

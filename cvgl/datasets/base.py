@@ -5,18 +5,19 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import pandas as pd
+from pydantic import BeforeValidator
 
 from cvgl.datasets.columns import Columns
 from cvgl.datasets.roots import default_roots, search_root
-from cvgl.datasets.tasks import BaseTask, Retrieval
-from cvgl.registry import name_of
+from cvgl.datasets.tasks import MULTI_QUERY, BaseTask, Retrieval
+from cvgl.registry import canonical, name_of
 from cvgl.utils.errors import UsageError, listing, unknown
 from cvgl.utils.files import StrPath
 from cvgl.utils.images import read_rgb
-from cvgl.utils.options import Inference, Options, Several
+from cvgl.utils.options import Inference, Options, Several, as_written
 
 MAX_ROWS = 5_000_000
 
@@ -51,6 +52,7 @@ class Data:
 
 class DatasetOptions(Options):
     tasks: Inference[Several[str]] = []  # noqa: RUF012  (empty: the dataset's usual tasks)
+    subsets: Inference[Several[Annotated[str, BeforeValidator(as_written)]]] = []  # noqa: RUF012  (empty: all)
 
 
 class Dataset(ABC):
@@ -62,8 +64,10 @@ class Dataset(ABC):
     kind: ClassVar[str] = Retrieval.kind  # of its tasks
     offers: ClassVar[frozenset[str]] = frozenset()  # beyond images: "depth", "attitude", "map"
     columns: ClassVar[Columns] = Columns()
-    official_counts: ClassVar[Mapping[str, tuple[int, int]]] = {}  # each task's queries and gallery
+    official_counts: ClassVar[Mapping[str, tuple[int, int]]] = {}  # each task's queries and gallery, by its label
     subsets: ClassVar[tuple[str, ...]] = ()
+    subsets_overlap: ClassVar[bool] = False  # one's training samples are another's test
+    trains: ClassVar[bool] = True  # its layout has a training split
     official_split: ClassVar[bool] = False  # a leak in it marks results; in a user's own split it is refused
     default_preset: ClassVar[str] = "paper"
     Options: ClassVar[type[DatasetOptions]] = DatasetOptions
@@ -79,7 +83,13 @@ class Dataset(ABC):
 
     def load(self) -> Data:
         """The requested tasks, with the problems that any layout can have."""
+        if self.subsets:
+            self._check_subsets(self.subsets)
         data = self.read()
+        self._check_subsets([*self.subsets, *(task.subset for task in data.tasks if task.subset)])
+        data.tasks = [task for task in data.tasks if self.wants(task.subset)]
+        if any(name.lower().endswith(MULTI_QUERY) for name in self.options.tasks):
+            data.tasks += [task.by_place() for task in data.tasks if isinstance(task, Retrieval) and task.pairs is None]
         if (rows := max(map(len, [data.train, *(table for task in data.tasks for table in task.tables)]))) > MAX_ROWS:
             raise UsageError(f"{self.root} has {rows:,} samples in one split, over the limit of {MAX_ROWS:,}.")
         offered = dict.fromkeys(task.name for task in data.tasks)
@@ -95,6 +105,15 @@ class Dataset(ABC):
             elif task.split == "test":
                 gaps.append(f"{task.label}: no queries or no gallery, so the task is left out")
         return replace(data, tasks=tasks, gaps=gaps, columns=self.columns)
+
+    def wants(self, subset: str | None) -> bool:
+        """Whether the option `subsets` asks for it."""
+        return not self.options.subsets or _bare(subset or "") in map(_bare, self.options.subsets)
+
+    def _check_subsets(self, offered: Sequence[str]) -> None:
+        for name in self.options.subsets:
+            if _bare(name) not in map(_bare, offered):
+                raise unknown(f"subset of {self.name}", name, dict.fromkeys(offered))
 
     def read_extra_views(self, views: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
         """Further training samples that few methods use, and what those lack."""
@@ -116,6 +135,10 @@ class Dataset(ABC):
             f"No {self.name} data found. Looked in and around {listing(path.absolute() for path in starts)}"
             f"{wanted}. Pass --root or set CVGL_DATA. {self.obtain}"
         )
+
+
+def _bare(subset: str) -> str:
+    return canonical(subset).lstrip("0")  # YAML reads 03 as 3
 
 
 def count_gap(what: str, found: int, official: int) -> list[str]:

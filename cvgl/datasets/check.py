@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from cvgl.datasets.base import Data, Dataset
-from cvgl.datasets.leaks import find_leaks
+from cvgl.datasets.leaks import Leaks, leaks_by_subset
 from cvgl.utils.console import progress
 from cvgl.utils.errors import UsageError
 from cvgl.utils.parallel import chunks, prefetched
@@ -21,11 +21,11 @@ def check(dataset: Dataset) -> dict[str, Any]:
     if not data.tasks and not errors:
         errors.append("There is no task with both queries and a gallery.")
     present = _without_missing_files(data).identified()
-    leaks = find_leaks(present.tasks, present.train)
+    leaks = Leaks.joined(leaks_by_subset(present.tasks, present.train).values())
     flaws = [flaw for task in present.tasks for flaw in task.flaws()]
     return {
         "tasks": [
-            {"task": task.name, "subset": task.subset, "queries": len(task.queries), "gallery": task.searched()}
+            {"task": task.name, "subset": task.subset, "queries": len(task.asked), "gallery": task.searched()}
             for task in data.tasks
             if task.split == "test"
         ],

@@ -16,7 +16,7 @@ class Columns:
     """A column that is not declared counts as a setting, so that no change to it goes unnoticed."""
 
     files: tuple[str, ...] = ("path",)  # they count by content; a blank is no file
-    labels: tuple[str, ...] = ("view", "place")
+    labels: tuple[str, ...] = ("view", "place", "grade", "overlap")
     positions: Mapping[str, int] = field(default_factory=lambda: {"lat": 7, "lon": 7})  # and the decimals that count
     settings: tuple[str, ...] = ()
     priors: tuple[str, ...] = ()  # they change a test, and nothing in training
@@ -25,7 +25,7 @@ class Columns:
     @property
     def truth(self) -> list[str]:
         """What an unsupervised method must not see."""
-        return ["place", "identity", *self.positions]
+        return ["identity", *(name for name in self.labels if name != "view"), *self.positions]
 
     def identified(self, table: pd.DataFrame, training: bool = False) -> pd.DataFrame:
         """With each image's hash as `content`, and as `identity` all that the row says. No path counts."""
@@ -42,6 +42,9 @@ class Columns:
         # Plain objects share their text with the other tables that hold the same files.
         added = {"content": contents["path"], "identity": identity}
         return table.assign(**{name: pd.Series(values, table.index, object) for name, values in added.items()})
+
+
+PLANE_COLUMNS = Columns(positions={"x_m": 2, "y_m": 2})  # north and east
 
 
 def in_content_order(table: pd.DataFrame) -> pd.DataFrame:

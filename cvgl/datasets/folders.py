@@ -1,7 +1,9 @@
-"""The `<view folder>/<place id>/<image>` trees that the drone datasets share."""
+"""What the official layouts share: `<view folder>/<place id>/<image>` trees, and lists of files."""
 
+import os
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from cvgl.datasets.base import count_gap
@@ -33,3 +35,28 @@ def scan_official(root: Path, official: dict[str, int]) -> tuple[dict[str, pd.Da
 
 def joined(*tables: pd.DataFrame) -> pd.DataFrame:
     return pd.concat(tables, ignore_index=True)
+
+
+def present(table: pd.DataFrame, what: str, gaps: list[str]) -> pd.DataFrame:
+    """The rows whose files exist. The others are counted in `gaps`."""
+    return table[_found(table.path.tolist(), what, gaps)].reset_index(drop=True)
+
+
+def whole_pairs(
+    panoramas: list[str], tiles: list[str], places: list[str], what: str, gaps: list[str]
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The two sides of those pairs that have both files."""
+    whole = _found(panoramas, f"panoramas of {what}", gaps) & _found(tiles, f"tiles of {what}", gaps)
+    ground, satellite = (
+        pd.DataFrame({"path": paths, "view": view, "place": places}, dtype=object)[whole].reset_index(drop=True)
+        for paths, view in ((panoramas, "ground"), (tiles, "satellite"))
+    )
+    return ground, satellite
+
+
+def _found(paths: list[str], what: str, gaps: list[str]) -> np.ndarray:
+    found = np.fromiter(map(os.path.isfile, paths), bool, len(paths))
+    if not found.all():
+        example = paths[found.argmin()]
+        gaps.append(f"{(~found).sum():,} listed {what} have no file, such as {example}; was an archive cut short?")
+    return found

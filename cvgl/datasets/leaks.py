@@ -20,6 +20,26 @@ class Leaks:
     def notes(self) -> list[str]:
         return self.images + self.places
 
+    @classmethod
+    def joined(cls, parts: Collection["Leaks"]) -> "Leaks":
+        images, places = ([line for part in parts for line in getattr(part, name)] for name in ("images", "places"))
+        tainted = {each for part in parts for each in part.tainted}
+        return cls(list(dict.fromkeys(images)), list(dict.fromkeys(places)), tainted)
+
+
+def leaks_by_subset(
+    tasks: Sequence[BaseTask], train: pd.DataFrame, seen: Collection[str] = (), tainted: Collection[str] = ()
+) -> dict[str | None, Leaks]:
+    """Where each subset trains a model of its own, its tasks answer only for its own training rows."""
+    if "subset" not in train:
+        return {None: find_leaks(tasks, train, seen, tainted)}
+    return {
+        subset: find_leaks(
+            [task for task in tasks if task.subset == subset], train[train.subset == subset], seen, tainted
+        )
+        for subset in dict.fromkeys(task.subset for task in tasks)
+    }
+
 
 def find_leaks(
     tasks: Sequence[BaseTask], train: pd.DataFrame, seen: Collection[str] = (), tainted: Collection[str] = ()

@@ -6,6 +6,7 @@ from cvgl.datasets.lusnar import LuSNAR
 
 
 class South(LuSNAR):
+    trains = False
     obtain = "Ask WARG's authors for it: https://github.com/maochen-casia/warg. Its scenes are Moon_10 and up."
     official_frames: ClassVar[dict[str, int]] = {"test": 3_000}
     pose_file = "left_camera_poses.txt"

@@ -33,6 +33,17 @@ def read_text(path: Path) -> str:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
 
 
+def read_fields(path: Path, least: int, delimiters: str) -> list[list[str]]:
+    """The lines of a list that has no header, each cut into at least so many fields."""
+    lines, cut = [], re.compile(f"[{delimiters}]+")
+    for number, line in enumerate(read_text(path).splitlines(), 1):
+        if fields := [field.strip(' "') for field in cut.split(line.strip()) if field]:
+            if len(fields) < least:
+                raise UsageError(f"{path}, line {number}: expected {least} fields, got '{line:.200}'.")
+            lines.append(fields)
+    return lines
+
+
 def plain_ids(ids: pd.Series) -> pd.Series:
     """Without what a spreadsheet may add or take away: case, leading zeros and a trailing .0."""
     plain = {name: re.sub(r"^0+(?=\d)|(?<=\d)\.0$", "", name.casefold()) for name in ids.unique()}
@@ -116,12 +127,12 @@ class Table:
         )
         return values
 
-    def paths(self, column: str, optional: bool = False, under: Path | None = None) -> pd.Series:
+    def paths(self, column: str, optional: bool = False, under: Path | None = None, check: bool = True) -> pd.Series:
         """Absolute paths of existing files; a blank stays blank."""
         home, names = under or self.path.parent, self.text(column).tolist()
         # os.path, because a Path for each of a million rows takes seconds.
         paths = [name and os.path.join(home, _tidy(name.replace("\\", "/"))) for name in names]  # noqa: PTH118
-        absent = [not os.path.isfile(path) if path else not optional for path in paths]  # noqa: PTH113
+        absent = [check and not os.path.isfile(path) if path else not optional for path in paths]  # noqa: PTH113
         self.complain(pd.Series(absent, self.cells.index), column, "is not a file")
         return _texts(paths, self.cells.index)
 

@@ -1,15 +1,22 @@
 """The kinds of task. Each has an evaluator in `cvgl.evaluation.kinds`."""
 
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
+from cvgl.datasets.columns import in_content_order
 from cvgl.metrics.relevance import POSITIVE, Relevance
 from cvgl.metrics.retrieval import DEFAULT_RULES
 from cvgl.utils.errors import listing
 from cvgl.utils.hashes import digest
+
+if TYPE_CHECKING:
+    from cvgl.geometry.raster import Raster
+
+
+MULTI_QUERY = "-multi"  # ends the name of such a task
 
 
 @dataclass
@@ -32,6 +39,11 @@ class BaseTask:
     @property
     def tables(self) -> list[pd.DataFrame]:
         return [getattr(self, name) for name in self.table_names]
+
+    @property
+    def asked(self) -> pd.DataFrame:
+        """A row for each answer."""
+        return self.queries
 
     def with_tables(self, tables: list[pd.DataFrame]) -> Self:
         return replace(self, **dict(zip(self.table_names, tables, strict=True)))
@@ -68,12 +80,20 @@ class Retrieval(BaseTask):
     _: KW_ONLY
     pairs: np.ndarray | None = None  # (P, 3): a query's row number, a gallery item's, and their grade
     rules: str = DEFAULT_RULES  # a key of `cvgl.metrics.retrieval.RULES`
+    multi_query: bool = False  # all queries of a place are asked as one
+
+    @property
+    def asked(self) -> pd.DataFrame:
+        return in_content_order(self.queries).drop_duplicates("place") if self.multi_query else self.queries
+
+    def by_place(self) -> "Retrieval":
+        return replace(self, name=self.name + MULTI_QUERY, multi_query=True)
 
     def relevance(self) -> Relevance:
         if self.pairs is not None:
             return Relevance.from_pairs(self.pairs)
-        labels, _ = pd.factorize(pd.concat([self.queries.place, self.gallery.place]))
-        return Relevance.from_labels(labels[: len(self.queries)], labels[len(self.queries) :])
+        labels, _ = pd.factorize(pd.concat([self.gallery.place, self.asked.place]))
+        return Relevance.from_labels(labels[len(self.gallery) :], labels[: len(self.gallery)])
 
     def searched(self) -> int:
         return len(self.gallery)
@@ -98,8 +118,10 @@ class Retrieval(BaseTask):
         ]
 
     def fingerprint(self) -> str:
-        if self.pairs is None and self.rules == DEFAULT_RULES:
-            return super().fingerprint()
+        if self.pairs is None:
+            return (
+                super().fingerprint() if self.rules == DEFAULT_RULES else digest(super().fingerprint(), self.rules)[:16]
+            )
         pairs = self.relevance()
         named = zip(
             self.queries.identity.iloc[pairs.query],
@@ -124,3 +146,30 @@ class Rover(BaseTask):
 
     def conditions(self) -> dict[str, Any]:
         return super().conditions() | {"search_radius_m": self.search_radius_m}
+
+
+@dataclass
+class Locate(BaseTask):
+    """Place each photo anywhere on one georeferenced map. Queries have `lat` and `lon`."""
+
+    kind = "locate"
+    table_names = ("queries", "map_files")
+
+    map_files: pd.DataFrame
+    raster: "Raster"
+    in_sequence: bool = False  # each photo may be tracked from the one before
+
+    @property
+    def truth_m(self) -> np.ndarray:
+        return self.raster.from_lonlat(self.queries[["lon", "lat"]])
+
+    def searched(self) -> int:
+        return len(self.raster.sheets)
+
+    def flaws(self) -> list[str]:
+        beyond = self.queries.path[~self.raster.covers(self.truth_m)]
+        return (
+            [f"{self.label}: {len(beyond):,} photos were taken off the map: {listing(beyond, 3)}"]
+            if len(beyond)
+            else []
+        )

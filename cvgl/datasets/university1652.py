@@ -6,6 +6,7 @@ import pandas as pd
 
 from cvgl.datasets.base import Data, Dataset, Task, count_gap
 from cvgl.datasets.folders import joined, scan, scan_official
+from cvgl.datasets.tasks import MULTI_QUERY
 from cvgl.utils.errors import unknown
 
 OFFICIAL_IMAGES = {
@@ -39,7 +40,7 @@ class University1652(Dataset):
 
     def read(self) -> Data:
         folders = {}
-        for name in map(str.lower, self.options.tasks or TASKS[:2]):
+        for name in (name.lower().removesuffix(MULTI_QUERY) for name in self.options.tasks or TASKS[:2]):
             if name not in TASKS:
                 raise unknown("task of university1652", name, TASKS)
             folders[name] = FOLDERS[name]

@@ -37,6 +37,19 @@ class Evaluator(ABC):
         if conditions.rerank:
             raise UsageError(f"{dataset} has no gallery, so there is nothing for --rerank to order.")
 
+    @classmethod
+    def check_task(cls, task: Any, conditions: Conditions) -> None:
+        """Refuse conditions that mean nothing for these samples."""
+        views = {view for table in task.tables for view in table.get("view", ())}
+        if (
+            (perturbation := conditions.perturbation)
+            and perturbation.views not in ((), ("satellite",))
+            and not views & set(perturbation.views)
+        ):
+            raise UsageError(
+                f"{perturbation} is for {' or '.join(perturbation.views)} views, which {task.label} lacks."
+            )
+
     @abstractmethod
     def predict(self, task: Any, conditions: Conditions) -> Predictions: ...
 
@@ -47,7 +60,7 @@ class Evaluator(ABC):
     def __call__(self, task: Any, conditions: Conditions | None = None) -> Predictions:
         """The task's tables must have been `identified`."""
         predictions = self.predict(task, conditions or Conditions())
-        predictions.details |= sample_details(task.queries)
+        predictions.details |= sample_details(task.asked)
         return predictions
 
 

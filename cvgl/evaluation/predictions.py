@@ -19,8 +19,8 @@ REMEDY = "Rerun its `cvgl bench` command to make it again."
 class Predictions:
     """`details` always has each query's `path`, `place` and content `identity`.
 
-    Retrieval adds `first_hit`, `top`, and the same three as `gallery_*`; rover tasks add `position_m`,
-    `uncertainty_m` and `placed`.
+    Retrieval adds `first_hit`, `top`, and the same three as `gallery_*`; other tasks add `position_m`,
+    `uncertainty_m` and `placed`, and flights also `lonlat`, `reason` and the homography `to_ground`.
     """
 
     outcomes: PerQuery

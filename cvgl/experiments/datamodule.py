@@ -32,7 +32,10 @@ class StudySamples(Samples):
             table = training_tiles(
                 table, model.recipe.training_size("satellite")[0], self.scratch / "tiles", supervised
             )
-        return table if supervised else table.drop(columns=self.study.data.columns.truth, errors="ignore")
+        if supervised:
+            return table
+        # A view is listed once for each tile that it overlaps, so even that count is part of the truth.
+        return table.drop(columns=self.study.data.columns.truth, errors="ignore").drop_duplicates("path")
 
     def callbacks(self) -> Sequence[Callback]:
         has_stops = any(getattr(task, "by_stop", False) for task in self.study.data.tasks)
@@ -41,7 +44,7 @@ class StudySamples(Samples):
     def setup(self, stage: str) -> None:
         super().setup(stage)
         card = self.model.card
-        card.tainted_images = with_hashes(card.tainted_images, self.study.leaks.tainted)
+        card.tainted_images = with_hashes(card.tainted_images, self.study.leaks_of(self.training.subset).tainted)
         card.train_complete &= not self.study.data.gaps
 
 

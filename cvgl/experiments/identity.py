@@ -54,7 +54,7 @@ def identify(plan: Plan, study: Study, training: Training | None) -> Identity:
         card.trained_on = [*card.trained_on, training.name]
         card.train_complete &= not study.data.gaps
         card.seen_images = with_hashes(card.seen_images, short_hashes(training.table))
-        card.tainted_images = with_hashes(card.tainted_images, study.leaks.tainted)
+        card.tainted_images = with_hashes(card.tainted_images, study.leaks_of(training.subset).tainted)
         lineage += [training.fingerprint, plan.precision]
     card.lineage = digest(*lineage)
     prefix = "-".join(filter(None, (card.method, study.dataset.name, training.subset if training else None)))

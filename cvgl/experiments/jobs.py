@@ -79,14 +79,12 @@ class Plan:
         return issubclass(self.method, Trainable) and not self.job.checkpoint
 
 
-def resolve(job: Job) -> Plan:
+def resolve(job: Job, subset: str | None = None) -> Plan:
+    """A preset may depend on the `subset` that is trained on."""
     method, dataset = registry.method_class(job.method), registry.dataset_class(job.dataset)
     name, dataset_name = registry.name_of("method", method), registry.name_of("dataset", dataset)
-    if lacking := method.needs - dataset.offers:
-        raise UsageError(
-            f"{name} needs each frame's {', '.join(sorted(lacking))}, which {dataset_name} does not have. "
-            "Choose another dataset, or a retrieval method."
-        )
+    if reason := why_unsuited(method, dataset):
+        raise UsageError(f"{name} {reason}, which {dataset_name} does not have. Choose another dataset or method.")
     if job.checkpoint and job.init:
         raise UsageError("Give --checkpoint (evaluate only) or --init (train from those weights), not both.")
     if job.init and not issubclass(method, Trainable):
@@ -108,7 +106,7 @@ def resolve(job: Job) -> Plan:
         preset, recipe, changes = _stored_recipe(method, card, overrides)
     else:
         preset = job.preset or _usual_preset(card, source, dataset)
-        unchanged = method.preset_options(preset, dataset_name)
+        unchanged = method.preset_options(preset, f"{dataset_name}/{subset}" if subset else dataset_name)
         inherited = card.changes if card and not job.preset else {}  # training goes on under the weights' own changes
         parse = method.recipe_class().parse
         recipe = parse(amended(unchanged | inherited, overrides))
@@ -118,6 +116,14 @@ def resolve(job: Job) -> Plan:
     precision = method.fixed_precision or chosen_precision(job.precision)
     conditions = job.conditions(dataset)
     return Plan(job, method, preset, recipe, changes, precision, dataset, dataset_options, conditions, source, card)
+
+
+def why_unsuited(method: type[Method], dataset: type[Dataset]) -> str | None:
+    if lacking := method.needs - dataset.offers:
+        return f"needs each frame's {', '.join(sorted(lacking))}"
+    if method.kinds and dataset.kind not in method.kinds:
+        return f"needs a {' or '.join(method.kinds)} task"
+    return None
 
 
 def _usual_preset(card: Card | None, source: Path | None, dataset: type[Dataset]) -> str:

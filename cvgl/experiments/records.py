@@ -40,7 +40,7 @@ class Result(BaseModel):
     leaks: list[str]  # held-out samples that are also in its training split
     queries: int
     gallery: int | None
-    unplaced: int | None  # frames scored at their prior's error
+    unplaced: int | None  # photos that count as misses, or frames that are scored at their prior's error
     data_fingerprint: str
     root: str
     dataset_options: dict[str, Any]
@@ -81,8 +81,9 @@ class Result(BaseModel):
     @property
     def remarks(self) -> str:
         """The conditions that a reader of the scores must know."""
+        searched = "whole map" if self.kind == "locate" else f"protocol {self.protocol}"
         remarks = [
-            f"radius {self.search_radius_m:g} m" if self.search_radius_m else f"protocol {self.protocol}",
+            f"radius {self.search_radius_m:g} m" if self.search_radius_m else searched,
             "validation split" if self.split == "val" else None,
             self.perturbation,
             f"trained on {self.transfer}" if self.transfer else None,

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +23,11 @@ from cvgl.experiments.store import RunFolder, folder_for
 from cvgl.experiments.study import open_study, stated_card, stated_transfer
 from cvgl.inference.rerank import Search
 from cvgl.metrics.intervals import intervals
-from cvgl.metrics.retrieval import DEEPEST_K
+from cvgl.metrics.retrieval import DEEPEST_K, RULES
 from cvgl.metrics.summary import summarize
 from cvgl.registry import dataset_class, name_of
 from cvgl.utils.console import warn
-from cvgl.utils.errors import UsageError, listing
+from cvgl.utils.errors import UsageError, listing, unknown
 from cvgl.utils.hashes import digest, pinning
 
 UNSTATED = "unstated"
@@ -73,14 +73,25 @@ def check_features(arrays: Mapping[str, Any], origin: Origin, protocol: str) -> 
         return checked
     cls = dataset_class(origin.dataset)
     fields["dataset"] = name = name_of("dataset", cls)
+    if name in RULES:
+        checked.truth = replace(truth, rules=name)
     try:
         dataset = cls(origin.root, tasks=origin.task or [])
     except MissingData:
         if origin.root or not cls.official_counts:
             raise
         counts = (len(search.queries), len(search.gallery))
-        fields["task"] = _only_task(name, cls.official_counts, counts, origin.task)
-        if cls.subsets and origin.subset not in cls.subsets:
+        sizes = {
+            label: size
+            for label, size in cls.official_counts.items()
+            if origin.task in (None, label.split()[0])
+            and (not origin.subset or label.split()[1:] in ([], [origin.subset]))
+        }
+        fields["task"], _, subset = _only_task(name, sizes or cls.official_counts, counts).partition(" ")
+        if origin.task not in (None, fields["task"]):
+            raise unknown(f"task of {name}", origin.task or "", cls.official_counts) from None
+        fields["subset"] = subset or origin.subset
+        if cls.subsets and fields["subset"] not in cls.subsets:
             raise UsageError(f"Say which part of {name} these are: --subset {' or '.join(cls.subsets)}.") from None
         check_counts(arrays, protocol, None)
         return checked
@@ -95,7 +106,7 @@ def _against_tables(
         task.label: task for task in study.tasks if isinstance(task, Retrieval) and origin.subset in (None, task.subset)
     }
     sizes = {label: (len(task.queries), len(task.gallery)) for label, task in tasks.items()}
-    task = tasks[_only_task(dataset.name, sizes, (len(search.queries), len(search.gallery)), None)]
+    task = tasks[_only_task(dataset.name, sizes, (len(search.queries), len(search.gallery)))]
     check_counts(arrays, protocol, task)
     fields = checked.fields | task.conditions() | about_the_data(study, task)
     if (order := pair_rows(arrays, task)) is None:
@@ -107,8 +118,8 @@ def _against_tables(
     )
 
 
-def _only_task(dataset: str, sizes: Mapping[str, tuple[int, int]], found: tuple[int, int], stated: str | None) -> str:
-    fitting = [name for name, size in sizes.items() if size == found and stated in (None, name)]
+def _only_task(dataset: str, sizes: Mapping[str, tuple[int, int]], found: tuple[int, int]) -> str:
+    fitting = [name for name, size in sizes.items() if size == found]
     if not fitting:
         official = "; ".join(f"{name} has {queries:,} and {gallery:,}" for name, (queries, gallery) in sizes.items())
         raise UsageError(

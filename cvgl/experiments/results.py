@@ -30,6 +30,7 @@ class Question:
 
     @classmethod
     def of(cls, study: Study, task: BaseTask, conditions: Conditions, recipe: Options, precision: str) -> "Question":
+        EVALUATORS[task.kind].check_task(task, conditions)
         asked = {
             "dataset": study.dataset.name,
             "protocol": conditions.protocol,
@@ -89,7 +90,7 @@ def answer_all(
             inference=question.recipe.of_role(Role.INFERENCE),
             metrics=summarize(predictions.outcomes),
             intervals=intervals(predictions.outcomes, predictions.details["place"]),
-            queries=len(task.queries),
+            queries=len(predictions.details["path"]),
             gallery=len(predictions.details["gallery_path"]) if "gallery_path" in predictions.details else None,
             unplaced=None if placed is None else int((~placed).sum()),
             hardware=hardware.describe(),
@@ -119,7 +120,7 @@ def about_the_data(study: Study, task: BaseTask) -> dict[str, Any]:
         "transfer": study.transfer,
         "complete": not study.data.gaps,
         "gaps": study.data.gaps,
-        "leaks": study.leaks.notes,
+        "leaks": study.leaks_of(task.subset).notes,
         "flaws": task.flaws(),
         "root": str(study.dataset.root),
         "dataset_options": study.dataset.options.model_dump(mode="json"),

@@ -15,11 +15,12 @@ from pytorch_lightning.loggers import CSVLogger, Logger
 from cvgl.experiments import format1, tracking
 from cvgl.experiments.datamodule import StudySamples
 from cvgl.experiments.identity import Identity, identify
-from cvgl.experiments.jobs import Plan
+from cvgl.experiments.jobs import Plan, resolve
 from cvgl.experiments.records import SCHEMA_VERSION, Record, Result
 from cvgl.experiments.results import Question, answer_all
 from cvgl.experiments.store import RunFolder, folder_for, stored_runs
 from cvgl.experiments.study import Study, Training, open_study, subsets_to_train, training_of
+from cvgl.inference.dense.patches import PatchNetwork
 from cvgl.models.base import Method, named_files
 from cvgl.models.parts.backbone import Backbone
 from cvgl.models.storage import read_card, read_tensors, restore, save_model
@@ -58,11 +59,14 @@ def run_plan(plan: Plan, out: Path, wandb: bool = False, scored: bool = True) ->
     if not plan.trains:
         return [_complete(plan, study, None, out, wandb)]
     assert issubclass(plan.method, Trainable)
-    subsets = subsets_to_train(study.data, plan.recipe, split)
+    plans = {
+        each: resolve(plan.job, each) if each else plan for each in subsets_to_train(study.data, plan.recipe, split)
+    }
     trainings = [
-        training_of(study.dataset, study.data, plan.recipe, subset, plan.method.calibrates) for subset in subsets
+        training_of(study.dataset, study.data, own.recipe, subset, plan.method.calibrates)
+        for subset, own in plans.items()
     ]
-    return [_complete(plan, study, training, out, wandb) for training in trainings]
+    return [_complete(plans[training.subset], study, training, out, wandb) for training in trainings]
 
 
 def _complete(plan: Plan, study: Study, training: Training | None, out: Path, wandb: bool) -> Run:
@@ -169,7 +173,7 @@ def _record_of_weights(
 
 
 def _about_the_model(model: Method) -> dict[str, Any]:
-    has_backbone = any(isinstance(layer, Backbone) for layer in model.modules())
+    has_backbone = any(isinstance(layer, Backbone | PatchNetwork) for layer in model.modules())
     return {
         "backbone": getattr(model.recipe, "backbone", None) if has_backbone else None,
         "parameters": sum(parameter.numel() for parameter in model.parameters()),

@@ -9,7 +9,7 @@ import pandas as pd
 
 from cvgl.datasets.base import Data, Dataset
 from cvgl.datasets.columns import short_hashes
-from cvgl.datasets.leaks import Leaks, find_leaks
+from cvgl.datasets.leaks import Leaks, leaks_by_subset
 from cvgl.datasets.tasks import BaseTask
 from cvgl.models.card import OWN_DATA, Card
 from cvgl.registry import canonical
@@ -25,8 +25,11 @@ class Study:
     dataset: Dataset
     data: Data
     tasks: list[BaseTask]  # those to score
-    leaks: Leaks
+    leaks: dict[str | None, Leaks]  # by subset, where each has its own training rows
     transfer: str | None  # what the weights were trained on, unless that is this dataset or nothing
+
+    def leaks_of(self, subset: str | None) -> Leaks:
+        return self.leaks.get(subset) or Leaks.joined(self.leaks.values())
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ def load_usable(dataset: Dataset, split: str | None, trains: bool, extra_views: 
     if trains and extra_views:
         more, gaps = dataset.read_extra_views(extra_views)
         data.train, data.gaps = pd.concat([data.train, more], ignore_index=True), data.gaps + gaps
-    if trains and data.train.empty:
+    if trains and (data.train.empty or not dataset.trains):
         raise UsageError(
             f"{dataset.root} has no training samples. Train on another dataset, then test here with --checkpoint."
         )
@@ -76,7 +79,8 @@ def open_study(
     tasks = [task for task in data.tasks if task.split == split]
 
     learned = data.train if trains or data.train.empty else data.train[short_hashes(data.train).isin(seen)]
-    leaks = find_leaks(data.tasks, learned, seen, earlier.tainted_images.split() if earlier else ())
+    by_subset = leaks_by_subset(data.tasks, learned, seen, earlier.tainted_images.split() if earlier else ())
+    leaks = Leaks.joined(by_subset.values())
     if leaks.images and not dataset.official_split:
         raise UsageError(f"{'; '.join(leaks.images)}. The score would mean nothing: keep each image in one split.")
     if data.gaps:
@@ -84,7 +88,7 @@ def open_study(
     for problem in [*leaks.notes, *(flaw for task in tasks for flaw in task.flaws())]:
         warn(problem)
     transfer = None if trains or earlier is None else _transfer(earlier, dataset, trained_here=not learned.empty)
-    return Study(dataset, data, tasks, leaks, transfer)
+    return Study(dataset, data, tasks, by_subset, transfer)
 
 
 def _transfer(card: Card, dataset: Dataset, trained_here: bool) -> str | None:
@@ -140,6 +144,8 @@ def training_of(dataset: Dataset, data: Data, recipe: Any, subset: str | None, c
     """`data` must have been `identified`."""
     name = dataset.name
     if "subset" in data.train:
+        if subset is None and dataset.subsets_overlap:
+            raise UsageError(f"{name}'s subsets split the same images in different ways, so each needs its own model.")
         name += f"/{subset or 'joint'}"
     table, validation = training_rows(data, subset), validation_task(dataset, data, recipe, subset)
     if table.empty:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from rasterio.windows import Window
 
 from cvgl.geometry.sheet import NoGeoreference, Sheet, find_sources
-from cvgl.geometry.tiling import cut, tile_corners
+from cvgl.geometry.tiling import cut, tile_corners, view_to_ground
 from cvgl.utils import bands
 from cvgl.utils.console import warn
 from cvgl.utils.errors import UsageError, listing
@@ -75,12 +75,17 @@ class Raster:
         low_m, high_m = self.sheet_corners_m.min(1) - margin_m, self.sheet_corners_m.max(1) + margin_m
         rgba = None
         for n in np.flatnonzero(((low_m < corners_m.max(0)) & (high_m > corners_m.min(0))).all(1)).tolist():
-            part = self._view_of(n, self.to_lonlat(corners_m), side_m / size_px, size_px)
+            part = self._part_of(n, self.to_lonlat(corners_m), side_m / size_px, size_px)
             if part is not None:
                 rgba = part if rgba is None else _filled_in(rgba, part)
         return np.zeros((size_px, size_px, 4), np.uint8) if rgba is None else rgba
 
-    def _view_of(self, n: int, corners_deg: np.ndarray, m_per_px: float, size_px: int) -> np.ndarray | None:
+    def view_of(self, outline_m: np.ndarray, size_px: int) -> tuple[np.ndarray, np.ndarray]:
+        """A view that holds an outline, and the homography from its pixels to the ground."""
+        centre_m, side_m = (outline_m.min(0) + outline_m.max(0)) / 2, 1.1 * np.ptp(outline_m, axis=0).max()
+        return self.view(centre_m, side_m, size_px), view_to_ground(centre_m, side_m, size_px)
+
+    def _part_of(self, n: int, corners_deg: np.ndarray, m_per_px: float, size_px: int) -> np.ndarray | None:
         sheet, shrink = self.sheets[n], max(m_per_px / self._m_per_px[n], 1)
         corners_px = sheet.lonlat_to_pixels(corners_deg)
         low = np.clip(np.floor(corners_px.min(0) - shrink), 0, sheet.size_px).astype(int)

@@ -23,6 +23,12 @@ def tile_corners(centre_m: ArrayLike, side_m: float) -> np.ndarray:
     return np.asarray(centre_m) + (UNIT_SQUARE[:, ::-1] - 0.5) * (-side_m, side_m)
 
 
+def view_to_ground(centre_m: np.ndarray, side_m: float, size_px: int) -> np.ndarray:
+    """The homography from a tile's pixels to (x, y)."""
+    m_per_px = side_m / size_px
+    return np.array([[0, -m_per_px, centre_m[0] + side_m / 2], [m_per_px, 0, centre_m[1] - side_m / 2], [0, 0, 1]])
+
+
 def cut(image: np.ndarray, corners_px: np.ndarray, size_px: int) -> np.ndarray:
     """The quadrilateral of an image, as a square; black beyond the image's edge."""
     oversample = max(round(float(np.linalg.norm(corners_px[1] - corners_px[0])) / size_px), 1)

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -13,6 +14,8 @@ from cvgl.utils.errors import not_finite
 from cvgl.utils.images import ImageSource, Size
 from cvgl.utils.memory import free_memory_bytes, is_out_of_memory
 from cvgl.utils.parallel import chunks, prefetched
+
+Source = TypeVar("Source", bound=ImageSource)
 
 # Pixels per batch. A CPU is fastest while activations fit its caches; a GPU wants far more.
 BATCH_PIXELS = {"cpu": 2**18, "cuda": 2**23, "mps": 2**21}
@@ -26,8 +29,8 @@ def as_float(images: Tensor) -> Tensor:
 
 def run_batches(
     compute: Callable[[Tensor], Tensor],
-    sources: Sequence[ImageSource],
-    load: Callable[[ImageSource], np.ndarray],
+    sources: Sequence[Source],
+    load: Callable[[Source], np.ndarray],
     size_px: Size,
     device: torch.device,
     label: str | None = None,
@@ -36,7 +39,7 @@ def run_batches(
     pixels = BATCH_PIXELS.get(device.type, BATCH_PIXELS["cpu"])
     batch_size = at_once = max(min(pixels, free_memory_bytes(device) // BYTES_PER_PIXEL) // math.prod(size_px), 1)
 
-    def load_batch(some: Sequence[ImageSource]) -> Tensor:
+    def load_batch(some: Sequence[Source]) -> Tensor:
         return torch.from_numpy(np.stack([load(source) for source in some]))
 
     def compute_in_parts(images: Tensor) -> np.ndarray:

@@ -1,8 +1,8 @@
 """Degradations applied at evaluation. Most act on the images as stored, so that every method sees the same."""
 
-import math
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from cvgl.inference.weather import STEPS, in_weather
 from cvgl.utils.errors import UsageError, unknown
 from cvgl.utils.images import ImageSource, Resampling, Size, load_resized, read_rgb, resize
 
@@ -21,8 +22,7 @@ def _shift(rgb: np.ndarray, pixels: float, border: int) -> np.ndarray:
     return cv2.copyMakeBorder(rgb, 0, 0, round(pixels), 0, border)[:, :width]
 
 
-def _occlude(rgb: np.ndarray, share: float) -> np.ndarray:
-    rng = np.random.default_rng(zlib.crc32(rgb.tobytes()))
+def _occlude(rgb: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
     hidden = rng.permutation(100).reshape(10, 10) < round(100 * share)
     mask = cv2.resize(hidden.astype(np.uint8), rgb.shape[1::-1], interpolation=cv2.INTER_NEAREST)
     return rgb * (1 - mask[..., None])
@@ -38,58 +38,74 @@ def _coarsen(rgb: np.ndarray, scale: float) -> np.ndarray:
     return cv2.resize(small, size, interpolation=cv2.INTER_LINEAR)
 
 
+def _narrow(panorama: np.ndarray, degrees: float, rng: np.random.Generator) -> np.ndarray:
+    width = panorama.shape[1]
+    return np.roll(panorama, int(rng.random() * width), axis=1)[:, : max(int(width * degrees / 360), 1)]
+
+
 class Kind(NamedTuple):
-    apply: Callable[[np.ndarray, float], np.ndarray]
-    least: float
-    most: float
-    overhead: bool = False
+    apply: Callable[..., np.ndarray]  # to an image and an amount
+    amounts: tuple[float, float] | Collection[str]  # the least and the most, or their names
+    views: tuple[str, ...] = ()  # that it degrades; by default all but the satellite's
     on_input: bool = False  # it acts after resizing, in pixels of the network's input
+    draws: bool = False  # it also takes a generator, seeded by the image as stored
 
 
 KINDS = {
-    "black-pad": Kind(partial(_shift, border=cv2.BORDER_CONSTANT), 0, 4096, on_input=True),
-    "flip-pad": Kind(partial(_shift, border=cv2.BORDER_REFLECT), 0, 4096, on_input=True),
-    "black-pad-file": Kind(partial(_shift, border=cv2.BORDER_CONSTANT), 0, 4096),
-    "flip-pad-file": Kind(partial(_shift, border=cv2.BORDER_REFLECT), 0, 4096),
-    "blur": Kind(lambda rgb, px: cv2.blur(rgb, (round(px), 1)), 1, 4096),
-    "occlusion": Kind(_occlude, 0, 1),
-    "illumination": Kind(_relight, 0, 1),
-    "map-resolution": Kind(_coarsen, 0.01, 1, overhead=True),
+    "black-pad": Kind(partial(_shift, border=cv2.BORDER_CONSTANT), (0, 4096), on_input=True),
+    "flip-pad": Kind(partial(_shift, border=cv2.BORDER_REFLECT), (0, 4096), on_input=True),
+    "black-pad-file": Kind(partial(_shift, border=cv2.BORDER_CONSTANT), (0, 4096)),
+    "flip-pad-file": Kind(partial(_shift, border=cv2.BORDER_REFLECT), (0, 4096)),
+    "blur": Kind(lambda rgb, px: cv2.blur(rgb, (round(px), 1)), (1, 4096)),
+    "occlusion": Kind(_occlude, (0, 1), draws=True),
+    "illumination": Kind(_relight, (0, 1)),
+    "map-resolution": Kind(_coarsen, (0.01, 1), ("satellite",)),
+    "fov": Kind(_narrow, (1, 360), ("ground",), on_input=True, draws=True),
+    "weather": Kind(in_weather, list(STEPS), ("drone", "ground"), draws=True),
 }
 
 
 @dataclass(frozen=True)
 class Perturbation:
     name: str
-    amount: float
+    amount: float | str
 
     @classmethod
     def parse(cls, text: str) -> "Perturbation":
-        name, _, number = text.partition(":")
+        name, _, written = text.partition(":")
         if name not in KINDS:
-            raise unknown("perturbation", name, KINDS)
-        try:
-            amount = float(number)
-        except ValueError:
-            amount = math.nan
-        kind = KINDS[name]
-        if not kind.least <= amount <= kind.most:
-            raise UsageError(f"Write {name}:AMOUNT, with an amount from {kind.least} to {kind.most}; got '{text}'.")
-        return cls(name, amount)
+            raise unknown("perturbation", name, [*KINDS, *(f"weather:{condition}" for condition in STEPS)])
+        if not isinstance(amounts := KINDS[name].amounts, tuple):
+            if written not in amounts:
+                raise unknown(name, written, amounts)
+            return cls(name, written)
+        with suppress(ValueError):
+            if amounts[0] <= float(written) <= amounts[1]:
+                return cls(name, float(written))
+        raise UsageError(f"Write {name}:AMOUNT, with an amount from {amounts[0]} to {amounts[1]}; got '{text}'.")
 
-    def __call__(self, rgb: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(KINDS[self.name].apply(rgb, self.amount))
+    @property
+    def views(self) -> tuple[str, ...]:
+        return KINDS[self.name].views
+
+    def __call__(self, rgb: np.ndarray, stored: np.ndarray | None = None) -> np.ndarray:
+        kind = KINDS[self.name]
+        rng = [np.random.default_rng(zlib.crc32((rgb if stored is None else stored).tobytes()))] if kind.draws else []
+        return np.ascontiguousarray(kind.apply(rgb, self.amount, *rng))
 
     def load(self, source: ImageSource, size_px: Size, resampling: Resampling) -> np.ndarray:
         """The degraded image, at a network's input size."""
-        if KINDS[self.name].on_input:
-            return self(load_resized(source, size_px, resampling))
+        kind = KINDS[self.name]
+        if kind.on_input:
+            return self(load_resized(source, size_px, resampling), read_rgb(source) if kind.draws else None)
         return resize(self(read_rgb(source)), size_px, resampling)
 
     def __str__(self) -> str:
-        return f"{self.name}:{self.amount:g}"
+        return f"{self.name}:{self.amount if isinstance(self.amount, str) else format(self.amount, 'g')}"
 
 
 def for_view(perturbation: Perturbation | None, view: str) -> Perturbation | None:
-    """A perturbation degrades either the `satellite` view, maps included, or all the others."""
-    return perturbation if perturbation and KINDS[perturbation.name].overhead == (view == "satellite") else None
+    """Maps count as the `satellite` view."""
+    if perturbation is None or perturbation.amount == "normal":
+        return None
+    return perturbation if (view in perturbation.views if perturbation.views else view != "satellite") else None

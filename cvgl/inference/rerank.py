@@ -1,14 +1,29 @@
 """Re-rankers: each turns a search into new scores, without knowing which answers are right."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cvgl.inference.search import lengths, similarities
-from cvgl.utils.errors import unknown
+from cvgl.inference.search import find_twins, lengths, similarities
+from cvgl.utils.errors import UsageError, unknown
+
+if TYPE_CHECKING:
+    from cvgl.inference.perturb import Perturbation
 
 EXPANSION_RESULTS, EXPANSION_POWER = 3, 3
+RECIPROCAL_K1, RECIPROCAL_K2, COSINE_SHARE = 20, 6, 0.3  # as Zhong et al. set them
+ALIGNED_RESULTS = 100
+
+
+@dataclass(frozen=True)
+class Images:
+    """The files behind one side's vectors."""
+
+    paths: np.ndarray
+    view: str
+    perturbation: "Perturbation | None" = None
 
 
 @dataclass(frozen=True)
@@ -17,10 +32,12 @@ class Search:
 
     queries: np.ndarray  # (Q, D)
     gallery: np.ndarray  # (G, D)
+    images: tuple[Images, Images] | None = None  # of the queries and the gallery
 
     def within(self, kept: np.ndarray) -> "Search":
         """For the gallery that is left under the mask `kept`."""
-        return Search(self.queries, self.gallery[kept])
+        images = self.images and (self.images[0], replace(self.images[1], paths=self.images[1].paths[kept]))
+        return Search(self.queries, self.gallery[kept], images)
 
     def scores(self) -> Iterator[np.ndarray]:
         return similarities(self.queries, self.gallery)
@@ -35,16 +52,63 @@ def query_expansion(search: Search) -> Iterator[np.ndarray]:
     expanded = search.queries / lengths(search.queries, "query")[:, None]
     gallery_lengths, start = lengths(search.gallery, "gallery"), 0
     for scores in search.scores():
-        k = min(EXPANSION_RESULTS + 1, scores.shape[1])
-        # Results that tie with the first one left out stay out too, so the gallery's order cannot choose.
-        rows, columns = np.nonzero(scores > np.partition(scores, -k, axis=1)[:, -k, None])
+        rows, columns = _best(scores, EXPANSION_RESULTS)
         weights = scores[rows, columns].clip(0) ** EXPANSION_POWER / gallery_lengths[columns]
         np.add.at(expanded, start + rows, weights[:, None] * search.gallery[columns])
         start += len(scores)
     return similarities(expanded, search.gallery)
 
 
-RERANKERS: dict[str, Reranker] = {"query-expansion": query_expansion}
+def k_reciprocal(search: Search) -> Iterator[np.ndarray]:
+    """Mix in how far the k-reciprocal neighbours of a query and a result overlap, among queries and gallery alike."""
+    import torch
+
+    from cvgl.inference.jaccard import jaccard_distance
+
+    unit = np.vstack([side / lengths(side, "given")[:, None] for side in (search.queries, search.gallery)])
+    twins, originals = find_twins(unit[len(search.queries) :], np.ones(len(search.gallery)))
+    overlap = jaccard_distance(torch.from_numpy(unit), RECIPROCAL_K1, RECIPROCAL_K2)[:, len(search.queries) :]
+    overlap.data, start = 1 - overlap.data, 0
+    for scores in search.scores():
+        shared = overlap[start : start + len(scores)].toarray()
+        shared[:, twins] = shared[:, originals]
+        start += len(scores)
+        yield COSINE_SHARE * scores / 2 + (1 - COSINE_SHARE) * shared  # half a cosine spans 1, as an overlap does
+
+
+def align(search: Search) -> Iterator[np.ndarray]:
+    """Add to each query's best results the evidence that photo and tile can be laid over each other."""
+    from cvgl.inference.dense.pairs import alignment_evidence
+
+    images = check_alignable(search.images)
+    shortlists, start = [], 0
+    for scores in search.scores():
+        shortlists.append(np.column_stack(_best(scores, ALIGNED_RESULTS)) + np.array([start, 0]))
+        start += len(scores)
+    pairs, start = np.concatenate(shortlists), 0
+    evidence = alignment_evidence(*images, pairs)
+    for scores in search.scores():
+        standard = (scores - scores.mean(1, keepdims=True)) / scores.std(1, keepdims=True).clip(1e-6)
+        some = slice(*np.searchsorted(pairs[:, 0], (start, start + len(scores))))
+        standard[pairs[some, 0] - start, pairs[some, 1]] += evidence[some]
+        start += len(scores)
+        yield standard
+
+
+def check_alignable(images: tuple[Images, Images] | None) -> tuple[Images, Images]:
+    if images is None or sorted(side.view for side in images) != ["drone", "satellite"]:
+        raise UsageError("--rerank align needs the images themselves: single drone photos, and satellite tiles.")
+    return images
+
+
+def _best(scores: np.ndarray, count: int) -> tuple[np.ndarray, ...]:
+    """Rows and columns. Results that tie with the first one left out stay out too, so no order can choose."""
+    if count >= scores.shape[1]:
+        return np.nonzero(np.ones_like(scores, bool))
+    return np.nonzero(scores > np.partition(scores, -count - 1, axis=1)[:, -count - 1, None])
+
+
+RERANKERS: dict[str, Reranker] = {"align": align, "k-reciprocal": k_reciprocal, "query-expansion": query_expansion}
 
 
 def reranker(name: str | None) -> Reranker:

@@ -8,12 +8,13 @@ from typing import TypeVar
 import numpy as np
 from torch import Tensor
 
+from cvgl.inference.dense.edges import CELL_PX, EDGE_CELLS, settle_edges
 from cvgl.inference.dense.layout import NONE, Agreement, layout, settle
 from cvgl.inference.dense.poses import area, cells_inside, footprint, is_plausible, similarity, transform, warped
 from cvgl.inference.dense.search import Look
 from cvgl.mapping.candidates import Area, Candidate, Tiles, find_candidates
 from cvgl.mapping.photo import Photo
-from cvgl.mapping.pyramid import Level, Pyramid
+from cvgl.mapping.pyramid import Level, Pyramid, from_plan
 
 LOOK_CELLS = 200
 MOST_VERIFIED_CELLS = 750
@@ -23,6 +24,8 @@ TILTS_DEG = (35, 55)  # from straight down, tried in turn if the photo is not fo
 USUAL_FOCAL_SHARE = 0.72  # of the longer side: 25 mm in film terms
 SAME_PLACE = 0.15  # of a footprint's size
 LEAST_SCORE, LEAST_LEAD = 12, 7  # of a pose that is accepted
+EDGES_FROM, RETRY_FROM, RETRIES = 0.4, 0.6, 2  # the shares are of the least score
+SHARP_LEAD = 3
 RIVAL_SHARE = 0.7  # of its score; if another place reaches that, neither is taken
 
 
@@ -76,7 +79,19 @@ class Aligner:
             (shape[0] * network.patch_px, shape[1] * network.patch_px),
         )
         moved, agreement = settle(self.pyramid.whitening(network(image, seen), is_photo=True), np.eye(3), ground, 2)
-        return _checked(photo, np.linalg.inv(to_window) @ moved @ to_cells, agreement, level)
+        found = _checked(photo, np.linalg.inv(to_window) @ moved @ to_cells, agreement, level)
+        return self._with_edges(photo, found) if found.agreement.score > EDGES_FROM * LEAST_SCORE else found
+
+    def _with_edges(self, photo: Photo, found: Alignment) -> Alignment:
+        """Edges are further evidence where the ground has changed little, and then they also sharpen the pose."""
+        outline_m, finest_m = footprint(found.pose, photo.size_px), found.cell_m / EDGE_CELLS[-1]
+        side = int(np.ptp(outline_m, axis=0).max() / found.cell_m) + WINDOW_MARGIN
+        centre_m, size_px = (outline_m.min(0) + outline_m.max(0)) / 2, side * EDGE_CELLS[-1] * CELL_PX
+        view = self.pyramid.raster.view(from_plan(centre_m), side * found.cell_m, size_px)
+        to_view = similarity(CELL_PX / finest_m, shift=size_px / 2 - centre_m * CELL_PX / finest_m)
+        moved, agreement = settle_edges(photo.rgb, to_view @ found.pose, view)
+        pose = np.linalg.inv(to_view) @ moved if agreement.lead > SHARP_LEAD else found.pose
+        return Alignment(pose, found.agreement.joined(agreement), found.cell_m)
 
     def _searches(self, photo: Photo, area: Area | None) -> Iterator[tuple[Look, list[Candidate]]]:
         """From the likeliest and cheapest on. A height is that above the take-off point, so it may mislead."""
@@ -101,8 +116,12 @@ class Aligner:
             if each.agreement.score <= least_score:
                 break
             found = self.verify(photo, each.pose)
-            if _convinces(found.agreement, 0.6) and not _convinces(found.agreement, 1.3):  # from a better start
-                found = min(found, self.verify(photo, found.pose), key=_by_score)
+            for _ in range(RETRIES):  # from a better start
+                if _convinces(found.agreement, 1.3) or found.agreement.score < RETRY_FROM * LEAST_SCORE:
+                    break
+                before, found = found, min(found, self.verify(photo, found.pose), key=_by_score)
+                if found.agreement.score < 1.05 * before.agreement.score:
+                    break
             if _convinces(found.agreement) and not least_score:
                 least_score = 0.85 * RIVAL_SHARE * each.agreement.score
             verified.append(found)

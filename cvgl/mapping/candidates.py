@@ -9,10 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cvgl.inference.dense.layout import SEARCH_NEIGHBOURHOOD, layout
 from cvgl.inference.dense.patches import CHANNELS, has_data
 from cvgl.inference.dense.poses import similarity
 from cvgl.inference.dense.search import Hypotheses, Look, Peaks, correlate, spectra_of
-from cvgl.mapping.pyramid import CHUNK, Level
+from cvgl.mapping.pyramid import CHUNK, Level, from_plan
 
 TILE, KERNEL = 64, 25
 SPAN = TILE - KERNEL + 1  # positions along a tile's side
@@ -34,12 +35,16 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Area:
-    """Discs on the plan."""
+    """Discs on the ground."""
 
     centres_m: np.ndarray
     radii_m: np.ndarray
 
-    def reaches(self, points_m: np.ndarray, spare_m: float) -> np.ndarray:
+    @classmethod
+    def about(cls, centre_m: np.ndarray, radius_m: float) -> "Area":
+        return cls(centre_m[None], np.array([radius_m]))
+
+    def reaches(self, points_m: np.ndarray, spare_m: np.ndarray | float = 0) -> np.ndarray:
         return (np.linalg.norm(points_m[:, None] - self.centres_m, axis=2) <= self.radii_m + spare_m).any(1)
 
 
@@ -52,15 +57,17 @@ class Tiles:
             (i * CHUNK + y, j * CHUNK + x) for i, j in level.rows for y in (0, CHUNK - 1) for x in (0, CHUNK - 1)
         }
         self.firsts = SPAN * np.array(sorted({(y // SPAN, x // SPAN) for y, x in corners})).reshape(-1, 2)
-        self.centres_m = (self.firsts[:, ::-1] + SPAN / 2) * level.cell_m
+        self.centres_m = from_plan((self.firsts[:, ::-1] + SPAN / 2) * level.cell_m)
         self.positions = np.array(
             [int(has_data(level.window(top, left, SPAN, SPAN, slice(1))).sum()) for top, left in self.firsts]
         )
         self.kept: dict[int, Tensor] = {}
 
     def features(self, n: int) -> Tensor:
-        top, left = self.firsts[n] - KERNEL // 2
-        return self.level.window(top, left, TILE, TILE, slice(1, 2))
+        margin = SEARCH_NEIGHBOURHOOD // 2
+        (top, left), side = self.firsts[n] - KERNEL // 2 - margin, TILE + 2 * margin
+        grid = layout(self.level.window(top, left, side, side, slice(1, 2)), SEARCH_NEIGHBOURHOOD)
+        return grid[..., margin:-margin, margin:-margin]
 
     def spectra(self, n: int) -> Tensor:
         if n not in self.kept:
@@ -80,13 +87,14 @@ def find_candidates(look: Look, levels: Sequence[Tiles], cell_m: float | None, a
     rows = [np.flatnonzero(_within(tiles, area)) for tiles in levels]
     if not sum(map(len, rows)):
         return []
+    grids = layout(look.grids[:, -1], SEARCH_NEIGHBOURHOOD)
     scales = OCTAVE if cell_m is None else cell_m / levels[0].level.cell_m * np.array([0.87, 1, 1.15])
     if sum(map(len, rows)) > MOST_TILES:
-        rows = _shortlist(look, levels, rows, scales)
+        rows = _shortlist(grids, levels, rows, scales)
     hypotheses = Hypotheses.of(HEADINGS, scales)
     chosen = [(tiles, n) for tiles, some in zip(levels, rows, strict=True) for n in some.tolist()]
     spectra = torch.cat([tiles.spectra(n) for tiles, n in chosen], dim=1)
-    peaks = correlate(spectra, hypotheses.kernels(look.grids[:, -1], KERNEL), TILE)
+    peaks = correlate(spectra, hypotheses.kernels(grids, KERNEL), TILE)
     z_scores = _z_scores(peaks, [tiles.positions[some] for tiles, some in zip(levels, rows, strict=True)]).cpu()
     best, cells, candidates = z_scores.flatten().topk(min(8 * PEAKS, z_scores.numel())), peaks.cell.cpu().numpy(), []
     for z_score, index in zip(best.values.tolist(), best.indices.tolist(), strict=True):
@@ -104,10 +112,10 @@ def _within(tiles: Tiles, area: Area | None) -> np.ndarray:
     return (tiles.positions > 0) & near
 
 
-def _shortlist(look: Look, levels: Sequence[Tiles], rows: list[np.ndarray], scales: np.ndarray) -> list[np.ndarray]:
+def _shortlist(grids: Tensor, levels: Sequence[Tiles], rows: list[np.ndarray], scales: np.ndarray) -> list[np.ndarray]:
     """At half the resolution and with half the channels, a tile costs a tenth."""
     hypotheses = Hypotheses.of(COARSE_HEADINGS, np.geomspace(scales[0] * 1.04, scales[-1] / 1.04, len(scales) - 1))
-    kernels = F.avg_pool2d(hypotheses.kernels(look.grids[:, -1, :COARSE_CHANNELS], KERNEL + 1), 2)
+    kernels = F.avg_pool2d(hypotheses.kernels(grids[:, :COARSE_CHANNELS], KERNEL + 1), 2)
     z_scores = []
     for tiles, some in zip(levels, rows, strict=True):
         spectra = tiles.coarse_spectra if len(some) == len(tiles.firsts) else tiles.coarse_spectra[:, some]

@@ -8,8 +8,11 @@ from filelock import FileLock
 
 from cvgl.geometry.raster import Raster
 from cvgl.geometry.tiling import tile_centres
+from cvgl.inference.embedder import Embedder
+from cvgl.inference.embedding import embed_images
 from cvgl.inference.nearest import Searcher
-from cvgl.models.retrieval import RetrievalMethod
+from cvgl.mapping.candidates import Area
+from cvgl.mapping.photo import Photo
 from cvgl.utils.cache import index_dir
 from cvgl.utils.console import progress, say
 from cvgl.utils.errors import UsageError
@@ -21,6 +24,7 @@ FORMAT_VERSION = 2
 DEFAULT_SIDES_M = (64, 128, 256, 512)
 LEAST_TILE_PX = 96
 LEAST_COVERAGE = 0.2
+LONGLIST = 48
 
 
 def default_sides_m(raster: Raster) -> list[float]:
@@ -36,7 +40,8 @@ def default_sides_m(raster: Raster) -> list[float]:
 class MapIndex:
     """`tiles` has a row (x_m, y_m, side_m) for each vector. Tiles overlap by half; empty ones are left out."""
 
-    def __init__(self, raster: Raster, model: RetrievalMethod, sides_m: Sequence[float] | None = None) -> None:
+    def __init__(self, raster: Raster, model: Embedder, sides_m: Sequence[float] | None = None) -> None:
+        self.model = model
         sides_m = sorted(map(float, sides_m or default_sides_m(raster)))
         if not all(8 * raster.m_per_px <= side_m < np.inf for side_m in sides_m):
             raise UsageError(f"Tiles must be at least 8 map pixels ({8 * raster.m_per_px:.2g} m) on a side.")
@@ -57,8 +62,23 @@ class MapIndex:
             self.searcher = Searcher(np.load(vectors_file, mmap_mode="r")[: len(self.tiles)], faiss_file)
             write_text(checksums, contents())
 
+    def likely_tiles(self, photo: Photo, count: int, area: Area | None = None) -> np.ndarray:
+        """The best rows of `tiles` for a photo, best first."""
+        rows = np.flatnonzero(area.reaches(self.tiles[:, :2], self.tiles[:, 2:] / 2)) if area else None
+        if rows is not None and not len(rows):
+            return self.tiles[:0]
+        height, width = photo.rgb.shape[:2]
+        side = min(height, width)
+        square = photo.rgb[(height - side) // 2 :, (width - side) // 2 :][:side, :side]
+        # Averaged over turns, the query is near its tile whatever the heading.
+        query = embed_images(self.model, [np.rot90(square, k) for k in range(4)], "drone").mean(0, keepdims=True)
+        tiles = self.tiles[self.searcher.top_k(query, LONGLIST, rows)[0]]
+        if photo.m_per_px:  # tiles far from the footprint's size go last
+            tiles = tiles[np.argsort(abs(np.log2(tiles[:, 2] / (side * photo.m_per_px))) > 1.5, kind="stable")]
+        return tiles[:count]
 
-def _embed_tiles(raster: Raster, model: RetrievalMethod, sides_m: Sequence[float], path: Path) -> np.ndarray:
+
+def _embed_tiles(raster: Raster, model: Embedder, sides_m: Sequence[float], path: Path) -> np.ndarray:
     """Write the vectors to `path` as they come, and return the tiles that they belong to."""
     low_m, high_m = raster.corners_m.min(0), raster.corners_m.max(0)
     grids = [
@@ -68,17 +88,17 @@ def _embed_tiles(raster: Raster, model: RetrievalMethod, sides_m: Sequence[float
     tiles = [(*centre_m, side_m) for grid, side_m in zip(grids, sides_m, strict=True) for centre_m in grid.tolist()]
 
     def read(some: Sequence[tuple[float, ...]]) -> dict[tuple[float, ...], np.ndarray]:
-        views = {tile: raster.view(tile[:2], tile[2], model.recipe.image_size) for tile in some}
+        views = {tile: raster.view(tile[:2], tile[2], model.input_size("satellite")[0]) for tile in some}
         return {tile: view for tile, view in views.items() if view[..., 3].mean() >= 255 * LEAST_COVERAGE}
 
-    shape = (len(tiles), model.embed([]).shape[1])
+    shape = (len(tiles), embed_images(model, [], "satellite").shape[1])
     kept: list[tuple[float, ...]] = []
     batches = chunks(tiles, 64)
     with path.open("wb") as file, progress("Indexing the map", len(tiles)) as advance:
         np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
         start = file.tell()
         for batch, views in zip(batches, prefetched(read, batches), strict=True):
-            file.write(model.embed(list(views.values()), "satellite").astype("<f4").tobytes())
+            file.write(embed_images(model, list(views.values()), "satellite").astype("<f4").tobytes())
             kept += views
             advance(len(batch))
         file.truncate(start + 4 * shape[0] * shape[1])

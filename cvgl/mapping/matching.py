@@ -33,15 +33,16 @@ class Match:
         return Match(matrix @ self.homography, self.photo_px, transform(matrix, self.target))
 
 
-def keypoints(rgb: np.ndarray, valid: np.ndarray | None = None) -> Keypoints:
+def keypoints(rgb: np.ndarray, valid: np.ndarray | None = None, scale: float = 1) -> Keypoints:
     """RootSIFT on locally equalised brightness, which bears a change of date better than plain SIFT."""
+    rgb = cv2.resize(rgb, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)
     grey = cv2.createCLAHE(2.0, (4, 4)).apply(cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY))
     mask = None if valid is None else cv2.erode(valid.astype(np.uint8), np.ones((7, 7), np.uint8))
     found, descriptors = cv2.SIFT.create(MAX_KEYPOINTS, contrastThreshold=0.015).detectAndCompute(grey, mask)
     values = np.array([(*point.pt, point.angle, point.size) for point in found], np.float32).reshape(-1, 4)
     descriptors = descriptors if found else np.zeros((0, 128), np.float32)
     rooted = np.sqrt(descriptors / descriptors.sum(1, keepdims=True).clip(1))
-    return Keypoints(values[:, :2] + 0.5, values[:, 2], values[:, 3], rooted)
+    return Keypoints((values[:, :2] + 0.5) / scale, values[:, 2], values[:, 3], rooted)
 
 
 def match(photo: Keypoints, view: Keypoints, photo_size_px: np.ndarray) -> Match | None:

@@ -11,7 +11,7 @@ import numpy as np
 from cvgl.utils.errors import UsageError
 from cvgl.utils.files import StrPath
 from cvgl.utils.images import SUFFIXES, image_files, read_tagged
-from cvgl.utils.tags import Tags
+from cvgl.utils.tags import Tags, gps_of
 
 WORKING_PX = 1000  # on the longer side
 FILM_DIAGONAL_MM = math.hypot(36, 24)
@@ -73,15 +73,3 @@ def _focal_px(tags: Tags, *sides_px: int) -> float | None:
     long_px, short_px = max(sides_px), min(sides_px)
     diagonal_px = math.hypot(long_px, 0.75 * long_px if long_px > 1.6 * short_px else short_px)
     return focal_mm / FILM_DIAGONAL_MM * diagonal_px
-
-
-def gps_of(tags: Tags) -> tuple[float, float] | None:
-    def degrees(name: str, positive: str, negative: str) -> float:
-        parts, side = tags.numbers(name), tags.text(f"{name}Ref").upper()[:1]
-        if not parts or side not in (positive, negative):
-            return math.nan
-        size = sum(abs(part) / 60**power for power, part in enumerate(parts[:3]))
-        return size if side == positive else -size
-
-    lon, lat = degrees("GPSLongitude", "E", "W"), degrees("GPSLatitude", "N", "S")
-    return (lon, lat) if abs(lon) <= 180 and abs(lat) <= 90 and (lon or lat) else None  # without a fix: zeros

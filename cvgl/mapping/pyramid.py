@@ -7,7 +7,6 @@ import math
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -23,6 +22,7 @@ from cvgl.utils.errors import UsageError
 from cvgl.utils.files import atomic, remove_partials
 from cvgl.utils.hashes import digest
 from cvgl.utils.parallel import prefetched
+from cvgl.utils.slots import Slots
 
 FORMAT_VERSION = 1
 CHUNK, MARGIN = 28, 2  # cells that are kept of each window, and those about them that only give context
@@ -32,7 +32,7 @@ CHEAP_CELLS = 6000  # finer levels than usual are made unasked while they have n
 LEAST_CELLS_ACROSS = 12
 MAX_CELLS = 80_000_000  # in a level: 2,000 square kilometres at the usual size
 SAMPLED_CHUNKS = 12
-RECORD = np.dtype([("features", "<f2", (2, CHANNELS, CHUNK, CHUNK)), ("checksum", "<u4")])
+CHUNK_SHAPE = (2, CHANNELS, CHUNK, CHUNK)
 
 PLAN_TO_GROUND = np.array([[0, -1, 0], [1, 0, 0], [0, 0, 1]])
 
@@ -40,18 +40,18 @@ Chunk = tuple[int, int]  # row and column
 
 
 def to_plan(xy_m: np.ndarray) -> np.ndarray:
-    return np.asarray(xy_m)[..., ::-1] * (1, -1)
+    return np.asarray(xy_m) @ PLAN_TO_GROUND[:2, :2]
 
 
 def from_plan(plan_m: np.ndarray) -> np.ndarray:
-    return np.asarray(plan_m)[..., ::-1] * (-1, 1)
+    return np.asarray(plan_m) @ PLAN_TO_GROUND[:2, :2].T
 
 
 class Level:
     """Cell (0, 0) has its corner at the origin of the plan."""
 
-    def __init__(self, cell_m: float, chunks: list[Chunk], records: np.ndarray, device: torch.device) -> None:
-        self.cell_m, self.features, self.device = cell_m, records["features"], device
+    def __init__(self, cell_m: float, chunks: list[Chunk], features: np.ndarray, device: torch.device) -> None:
+        self.cell_m, self.features, self.device = cell_m, features, device
         counts = np.count_nonzero(self.features[:, 0, 0], axis=(1, 2))
         self.rows = {chunk: row for row, chunk in enumerate(chunks) if counts[row]}
 
@@ -70,9 +70,9 @@ class Level:
 class Pyramid:
     """Each level's cells are twice the last one's."""
 
-    def __init__(self, raster: Raster, network: PatchNetwork, network_identity: str) -> None:
+    def __init__(self, raster: Raster, network: PatchNetwork) -> None:
         self.raster, self.network = raster, network
-        self.folder = index_dir() / digest(FORMAT_VERSION, raster.identity(), network_identity)[:24]
+        self.folder = index_dir() / digest(FORMAT_VERSION, raster.identity(), network.identity())[:24]
         self.levels: dict[float, Level] = {}
         self._raw: dict[tuple[float, Chunk], Tensor] = {}  # sampled for the whitening, and not computed twice
         self.finest_m = _power_of_two_from(LEAST_CELL_PX * raster.m_per_px)
@@ -136,23 +136,18 @@ class Pyramid:
         return whitening
 
     def _build(self, cell_m: float) -> Level:
-        """Every chunk is stored with a checksum, so one that is missing or damaged is simply made."""
-        chunks, file = self._chunks(cell_m), self.folder / f"{cell_m:g}m.bin"
-        seed = zlib.crc32(self.whitening.axes.cpu().numpy().tobytes())
-        with file.open("ab") as stream:
-            stream.truncate(len(chunks) * RECORD.itemsize)
-        records = np.memmap(file, RECORD, "r")
-        todo = {chunk: row for row, chunk in enumerate(chunks) if not _is_whole(records[row], row, seed)}
+        chunks, seed = self._chunks(cell_m), zlib.crc32(self.whitening.axes.cpu().numpy().tobytes())
+        slots = Slots(self.folder / f"{cell_m:g}m.bin", len(chunks), "<f2", CHUNK_SHAPE, seed)
+        todo = {chunk: row for row, chunk in enumerate(chunks) if not slots.holds(row)}
         with progress(f"Indexing the map in {cell_m:g} m cells", len(chunks), len(chunks) - len(todo)) as advance:
             for chunk, grid in self._computed(cell_m, list(todo)):
-                record = np.zeros((), RECORD)
+                features = np.zeros(CHUNK_SHAPE, np.float16)
                 if grid is not None:
                     whitened = self.whitening(grid)[..., MARGIN:-MARGIN, MARGIN:-MARGIN].cpu().numpy()
-                    record["features"][:, : whitened.shape[1]] = whitened
-                record["checksum"] = _checksum(record, todo[chunk], seed)
-                _write_at(file, todo[chunk] * RECORD.itemsize, record.tobytes())
+                    features[:, : whitened.shape[1]] = whitened
+                slots.put(todo[chunk], features)
                 advance(1)
-        return Level(cell_m, chunks, np.asarray(records), self.network.mean.device)
+        return Level(cell_m, chunks, slots.values, self.network.mean.device)
 
     def _computed(self, cell_m: float, chunks: list[Chunk]) -> Iterator[tuple[Chunk, Tensor | None]]:
         side, patch_px = CHUNK + 2 * MARGIN, self.network.patch_px
@@ -174,20 +169,3 @@ class Pyramid:
 
 def _power_of_two_from(least_m: float) -> float:
     return USUAL_CELL_M * 2.0 ** math.ceil(math.log2(least_m / USUAL_CELL_M))
-
-
-def _checksum(record: np.ndarray, row: int, seed: int) -> int:
-    return zlib.crc32(record["features"].tobytes(), seed + row)
-
-
-def _is_whole(record: np.ndarray, row: int, seed: int) -> bool:
-    return bool(record["checksum"] == _checksum(record, row, seed))
-
-
-def _write_at(file: Path, offset: int, contents: bytes) -> None:
-    try:
-        with file.open("rb+") as stream:
-            stream.seek(offset)
-            stream.write(contents)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(file)) from None

@@ -14,6 +14,12 @@ def haversine_m(a_lonlat_deg: np.ndarray, b_lonlat_deg: np.ndarray) -> np.ndarra
     return 2 * EARTH_RADIUS_M * np.arcsin(np.sqrt(np.minimum(chord, 1)))
 
 
+def in_space_m(lonlat_deg: np.ndarray) -> np.ndarray:
+    """(N, 3) points on the sphere. Between near ones, the straight line is as long as the way over the ground."""
+    lon, lat = np.radians(lonlat_deg).T
+    return EARTH_RADIUS_M * np.column_stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)])
+
+
 @dataclass(frozen=True)
 class Positions:
     """Of a retrieval task's queries and gallery: (N, 2) degrees, or else metres."""

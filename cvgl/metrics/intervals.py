@@ -12,6 +12,15 @@ DRAWS_AT_ONCE = 2**20
 
 def intervals(outcomes: Mapping[str, np.ndarray], groups: np.ndarray) -> dict[str, tuple[float, float]]:
     """The 95 % interval of each outcome's mean, and of the median error. Too few groups give none."""
+    found: dict[str, tuple[float, float]] = {}
+    applies = {name: ~np.isnan(values) for name, values in outcomes.items()}
+    for rows in {rows.tobytes(): rows for rows in applies.values() if rows.any()}.values():
+        alike = {name: values[rows] for name, values in outcomes.items() if np.array_equal(applies[name], rows)}
+        found |= _intervals(alike, groups[rows])
+    return found
+
+
+def _intervals(outcomes: Mapping[str, np.ndarray], groups: np.ndarray) -> dict[str, tuple[float, float]]:
     _, group = np.unique(groups, return_inverse=True)
     n = int(group.max()) + 1
     if n < MIN_GROUPS:

@@ -5,7 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 
 PerQuery = dict[str, np.ndarray]
-"""A metric's name to one value per query; the metric is their mean. `error_m` also gives the metre metrics."""
+"""A metric's name to one value per query; the metric is their mean. `error_m` also gives the metre metrics.
+
+NaN stands for a query that the metric does not apply to.
+"""
 
 PIXEL_THRESHOLDS = (1, 3, 5, 10, 30, 50)
 METRE_THRESHOLDS = (1, 3, 5, 10, 20, 50, 100)
@@ -19,7 +22,16 @@ def position_outcomes(error_m: np.ndarray, map_m_per_px: np.ndarray | None = Non
     return outcomes | {"error_m": error_m}
 
 
+def placing_outcomes(error_m: np.ndarray, uncertainty_m: np.ndarray) -> PerQuery:
+    """A photo that was not placed has a NaN error: it misses every threshold, and has no part in the other metrics."""
+    coverage = np.where(np.isnan(uncertainty_m), np.nan, 100.0 * (error_m <= uncertainty_m))
+    outcomes = position_outcomes(error_m) | {"MA@40m": 100.0 * (error_m < 40), "coverage": coverage}
+    outcomes["placed"] = 100.0 * np.isfinite(error_m)
+    return {name: values for name, values in outcomes.items() if not np.isnan(values).all()}
+
+
 def summarize(outcomes: Mapping[str, np.ndarray]) -> dict[str, float]:
+    outcomes = {name: values[~np.isnan(values)] for name, values in outcomes.items()}
     metrics = {name: values.mean() for name, values in outcomes.items() if name != "error_m"}
     if (error_m := outcomes.get("error_m")) is not None:
         q1_m, median_m, q3_m = np.quantile(error_m, [0.25, 0.5, 0.75])

@@ -35,6 +35,7 @@ class Method(LightningModule):
     # Raised whenever a shipped method comes to compute something else, which makes its stored runs old.
     revision: ClassVar[int] = 1
     supervision: ClassVar[Supervision] = "untrained"
+    kinds: ClassVar[tuple[str, ...] | None] = None  # of task that it takes; None: any
     needs: ClassVar[frozenset[str]] = frozenset()  # of what a dataset offers
     presets: ClassVar[Presets] = {}
     fixed_precision: ClassVar[Precision | None] = None  # of a method that has no choice

@@ -1,20 +1,23 @@
 """Retrieval methods that train on pairs of a satellite tile and another view of its place."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
 import torch
-from pydantic import field_validator
+from pydantic import PositiveInt, field_validator
 from torch import Tensor
 
 from cvgl.inference.batches import as_float, run_batches
 from cvgl.inference.decoded import DecodedImages
-from cvgl.models.parts.augment import Augmentation, augment_pair
+from cvgl.inference.weather import STEPS, in_weather
+from cvgl.metrics.relevance import SEMI_POSITIVE
+from cvgl.models.parts.augment import Augmentation, augment_ground_pair, augment_pair
 from cvgl.models.parts.backbone import Features
 from cvgl.models.parts.heads import ClassHead
+from cvgl.models.parts.mining import nearest_by_position, nearest_by_similarity
 from cvgl.models.parts.samplers import hard_batches, require_places, sample_pairs
 from cvgl.models.retrieval import RetrievalMethod, RetrievalRecipe
 from cvgl.models.schedule import TrainingRecipe
@@ -22,8 +25,8 @@ from cvgl.models.trainable import Trainable
 from cvgl.utils.console import warn
 from cvgl.utils.distributed import from_all, from_first, gathered, my_rows, my_share, whole
 from cvgl.utils.errors import UsageError, listing
+from cvgl.utils.images import Resampling, read_rgb, resize
 
-NEIGHBOURS_PER_PAIR = 2  # times the batch size
 LEAST_BATCH, GENTLE_LR = 8, 3e-4  # above that rate, twice as many pairs are needed
 TRIAL_STEPS = 10  # a run this short only tries things out
 
@@ -31,7 +34,10 @@ TRIAL_STEPS = 10  # a run this short only tries things out
 class PairedRecipe(TrainingRecipe, RetrievalRecipe):
     sampler: Literal["pairs", "places"] = "pairs"  # an epoch visits every drone view, or every place
     augmentation: Augmentation = "flight"
-    hard_negatives: bool = False  # from the second epoch on, batch together the places that the model confuses
+    hard_negatives: bool = False  # batch together places that are near, and later those that the model confuses
+    mine_every: PositiveInt = 1  # epochs
+    semi_positives: bool = False  # also train on tiles that overlap a view too little to be right answers
+    weather: bool = False  # draw one of the ten conditions on each view that is not the satellite's
 
     @field_validator("batch_size")
     @classmethod
@@ -47,6 +53,7 @@ class PairedMethod(Trainable, RetrievalMethod):
     views_apart: ClassVar[bool] = False  # in training, so that BatchNorm never sees them mixed
     contrastive: ClassVar[bool] = False  # it learns mainly from the negatives in its batch
     recipe: PairedRecipe
+    shown: list[set[int]] | None = None  # all the places in each training row's image, where tiles overlap
 
     def pair_losses(self, satellite: Features, drone: Features, places: Tensor) -> dict[str, Tensor]:
         """Losses on the whole batch, gathered from all devices. Row i of each argument is one place."""
@@ -88,28 +95,44 @@ class PairedMethod(Trainable, RetrievalMethod):
         for head in self.modules():
             if isinstance(head, ClassHead):
                 head.set_classes(int(self.places.max()) + 1)
-        self._load = DecodedImages(self.recipe.resampling)
+        self._load = cache(self._decoded)
+
+    def _decoded(self, view: str, resampling: Resampling) -> DecodedImages:
+        rows = self.table[self.table.view == view]
+        return DecodedImages(rows.path.tolist(), rows.content.tolist(), self.recipe.training_size(view), resampling)
 
     def label_places(self) -> np.ndarray:
         """The class of every training row."""
         if lonely := set(self.table.place[self.is_drone]) - set(self.table.place[~self.is_drone]):
             warn(f"These training places have no satellite image, so their views go unused: {listing(sorted(lonely))}")
-        return pd.factorize(self.table.place, sort=True)[0]
+        places = pd.factorize(self.table.place, sort=True)[0]
+        if "grade" not in self.table:
+            return places
+        views = pd.Series(places).groupby(self.table.content).agg(set)
+        self.shown = views[self.table.content].tolist()
+        return places if self.recipe.semi_positives else np.where(self.table.grade == SEMI_POSITIVE, -1, places)
 
     def plan_epoch(self, rng: np.random.Generator) -> np.ndarray:
         recipe = self.recipe
-        rows = sample_pairs(self.places, self.is_drone, recipe.batch_size, rng, recipe.sampler == "places")
-        return self.hardened(rows, rng) if recipe.hard_negatives and self.progress.epoch else rows
+        rows = sample_pairs(self.places, self.is_drone, recipe.batch_size, rng, recipe.sampler == "places", self.shown)
+        return self.hardened(rows, rng) if recipe.hard_negatives else rows
 
     def hardened(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """An epoch's pairs, regrouped so that each meets the wrong tiles that the current model likes best for it."""
-        pairs = rows.transpose(1, 0, 2).reshape(2, -1)
-        tiles, size = np.unique(pairs[0]), self.recipe.batch_size
-        tile_vectors, count = self.embed_rows(tiles), min(NEIGHBOURS_PER_PAIR * size, len(tiles))
-        nearest = [(some @ tile_vectors.T).topk(count).indices for some in self.embed_rows(pairs[1]).split(1024)]
-        confused = from_first(self.places[tiles[torch.cat(nearest).cpu().numpy()]])
-        batches = hard_batches(self.places[pairs[1]], confused, size, rng)
-        return pairs[:, batches].transpose(1, 0, 2)
+        """An epoch's pairs, regrouped so that each meets the wrong tiles that it is likeliest to be taken for."""
+        at, size, pairs = self.progress, self.recipe.batch_size, rows.transpose(1, 0, 2).reshape(2, -1)
+        views, tiles = np.flatnonzero(self.is_drone), np.flatnonzero(~self.is_drone)
+        if at.epoch % self.recipe.mine_every == 0:
+            count = min(size + 1, len(tiles))  # one of them is the right one
+            nearest: np.ndarray | None
+            if at.epoch:
+                nearest = from_first(nearest_by_similarity(self.embed_rows(views), self.embed_rows(tiles), count))
+            else:
+                nearest = nearest_by_position(self.table.iloc[views], self.table.iloc[tiles], count)
+            at.confused = None if nearest is None else torch.from_numpy(self.places[tiles][nearest]).int()
+        if at.confused is None:
+            return rows
+        confused = at.confused.numpy()[np.searchsorted(views, pairs[1])]
+        return pairs[:, hard_batches(self.places[pairs[1]], confused, size, rng)].transpose(1, 0, 2)
 
     def load_batch(self, rows: Tensor) -> dict[str, Tensor]:
         return {
@@ -120,13 +143,24 @@ class PairedMethod(Trainable, RetrievalMethod):
 
     def load_images(self, rows: Sequence[int], view: str) -> Tensor:
         size_px = self.recipe.training_size(view)
-        return torch.from_numpy(np.stack([self._load(self.paths[row], size_px) for row in rows]))
+        if self.recipe.weather and view != "satellite":
+            return torch.from_numpy(np.stack([resize(self._in_weather(row), size_px, self.resampling) for row in rows]))
+        return torch.from_numpy(np.stack([self._load(view, self.resampling)(self.paths[row]) for row in rows]))
+
+    def _in_weather(self, row: int) -> np.ndarray:
+        rng = np.random.default_rng([self.seed, self.progress.stage, self.progress.epoch, row])
+        return in_weather(read_rgb(self.paths[row]), str(rng.choice(list(STEPS))), rng)
 
     def losses(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         batch = whole(batch)
-        images = augment_pair(self.recipe.augmentation, as_float(batch["satellite"]), as_float(batch["drone"]))
-        satellite, drone = self.extract_views(images, ["satellite", self.query_view])
+        satellite, drone = self.pair_features(batch)
         return self.pair_losses(satellite, drone, batch["places"][:, 0])
+
+    def pair_features(self, batch: dict[str, Tensor]) -> list[Features]:
+        """Of a whole batch's tiles and of their views, augmented."""
+        augment = augment_ground_pair if self.query_view == "ground" else augment_pair
+        images = augment(self.recipe.augmentation, as_float(batch["satellite"]), as_float(batch["drone"]))
+        return self.extract_views(images, ["satellite", self.query_view])
 
     def extract_views(self, images: Sequence[Tensor], views: Sequence[str]) -> list[Features]:
         """The features of a whole batch in each view. Devices share the work, and do it in parts if they must."""
@@ -153,14 +187,18 @@ class PairedMethod(Trainable, RetrievalMethod):
     def embed_rows(self, rows: Sequence[int] | np.ndarray) -> Tensor:
         """The current model's unit vectors of some training rows of one view, as for mining hard negatives."""
         view = self.views[rows[0]]
-        return self.compute_rows(rows, partial(self.embed_batch, view=view), "Embedding", self._load)
+        return self.compute_rows(rows, partial(self.embed_batch, view=view), "Embedding", self.resampling)
 
     def compute_rows(
-        self, rows: Sequence[int] | np.ndarray, compute: Callable[[Tensor], Tensor], label: str | None, load: Any
+        self,
+        rows: Sequence[int] | np.ndarray,
+        compute: Callable[[Tensor], Tensor],
+        label: str | None,
+        resampling: Resampling,
     ) -> Tensor:
         """`compute` of those rows' images, in evaluation mode. Devices share the work, and all get the result."""
-        size_px, paths = self.recipe.training_size(self.views[rows[0]]), my_share([self.paths[row] for row in rows])
+        load, paths = self._load(self.views[rows[0]], resampling), my_share([self.paths[row] for row in rows])
         with self.evaluating():
-            mine = list(run_batches(compute, paths, lambda path: load(path, size_px), size_px, self.device, label))
+            mine = list(run_batches(compute, paths, load, load.size_px, self.device, label))
         values = np.concatenate([batch for batches in from_all(mine) for batch in batches])
         return torch.from_numpy(values).to(self.device)

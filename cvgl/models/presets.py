@@ -1,4 +1,4 @@
-"""Named recipes. `paper` is the base, other presets amend it, and `datasets` amends those for one dataset."""
+"""Named recipes. `paper` is the base, other presets amend it, and `datasets` amends those for a dataset[/subset]."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -20,11 +20,13 @@ def shipped_presets(name: str) -> Path:
 
 def preset_options(given: Presets, preset: str, dataset: str | None = None) -> dict[str, Any]:
     presets = {"paper": {}, "quick": {}, **(_parsed(given.read_text("utf-8")) if isinstance(given, Path) else given)}
-    for_dataset = presets.pop("datasets", {}).get(dataset, {})
+    by_dataset = presets.pop("datasets", {})
     if preset not in presets:
         raise unknown("preset", preset, presets)
     options = amended(_expanded(presets["paper"]), _expanded(presets[preset]))
-    return amended(options, for_dataset.get(preset, {}))
+    for name in dict.fromkeys([dataset.partition("/")[0], dataset] if dataset else []):
+        options = amended(options, by_dataset.get(name, {}).get(preset, {}))
+    return options
 
 
 def changes_from(preset: Options, recipe: Options) -> dict[str, Any]:

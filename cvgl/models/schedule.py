@@ -50,6 +50,7 @@ class Progress:
     epoch: int = 0  # within the stage
     plan: Tensor | None = None  # the epoch's (steps, ..., batch) rows of the training table
     plan_start: int = 0  # the step at which it began
+    confused: Tensor | None = None  # each view's likeliest places, as they were last mined
     extra: dict[str, Any] = field(default_factory=dict)  # the method's own tensors and numbers
 
     @property

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from cvgl.inference.embedder import tensors_digest
 from cvgl.models.card import FORMAT_VERSION, MODEL_FILE, Card
-from cvgl.models.parts.backbone import BackboneRecipe
+from cvgl.models.parts.backbone import StartingWeights
 from cvgl.registry import UnknownPlugin, as_name, method_class
 from cvgl.utils.errors import UsageError, listing
 from cvgl.utils.files import StrPath, atomic
@@ -72,7 +72,7 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
 def restore(cls: "type[Method]", recipe: Options, path: Path) -> "Method":
     """Build a model without reading its starting weights, and fill every tensor from the file."""
     card, state = read_card(path), read_tensors(path)
-    model = cls(recipe.without_starting_weights() if isinstance(recipe, BackboneRecipe) else recipe)
+    model = cls(recipe.without_starting_weights() if isinstance(recipe, StartingWeights) else recipe)
     model.recipe = recipe
     if card:
         model.card = card

@@ -183,7 +183,8 @@ class Trainable(Method):
 
     def optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         """A step that runs out of memory is undone, and taken again in smaller parts."""
-        state, restore_statistics = copy.deepcopy(self.training_state()), self.splitter.statistics_now()
+        unchanging = {id(each): each for each in (self.progress.plan, self.progress.confused)}  # and too large to copy
+        state, restore_statistics = copy.deepcopy(self.training_state(), unchanging), self.splitter.statistics_now()
         while True:
             try:
                 with true_to(self.active_precision):

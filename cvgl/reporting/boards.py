@@ -10,6 +10,7 @@ from cvgl.reporting.formats import writer
 from cvgl.reporting.leaderboard import Board, measured_boards
 from cvgl.reporting.published import published_boards
 from cvgl.reporting.tables import Table, board_table
+from cvgl.reporting.weather import with_weather_means
 from cvgl.utils.files import StrPath, remove_partials
 
 LEADERBOARD_FILE = "leaderboard.csv"
@@ -44,7 +45,7 @@ class Selection:
 
 
 def load_boards(folders: Iterable[StrPath], published: bool = False, selection: Selection | None = None) -> list[Board]:
-    records = find_records(folders)
+    records = [with_weather_means(record) for record in find_records(folders)]
     return measured_boards(selection.of(records) if selection else records) + (published_boards() if published else [])
 
 

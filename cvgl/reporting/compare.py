@@ -40,9 +40,11 @@ def compare_runs(run_a: Path, run_b: Path, metric: str | None = None) -> list[di
                 "files. Score them again with query_paths and gallery_paths in their file."
             )
         name = metric or headlines(result_a.kind, result_a.metrics)[0]
-        if name not in a["means"]:
-            raise unknown("metric for a paired comparison", name, a["means"])
+        if name not in (shared := a["means"].keys() & b["means"].keys()):
+            raise unknown("metric for a paired comparison", name, sorted(shared))
         difference = b["means"][name] - a["means"][name]
+        if np.isnan(difference).any():
+            raise UsageError(f"{name} leaves out photos that were not placed, so it cannot be paired. Use MA@50m.")
         success = next(each for each in SUCCESSES if each in a["means"])
         right_a, right_b = a["means"][success] > 0, b["means"][success] > 0
         comparisons.append(

@@ -8,10 +8,10 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from cvgl.geometry.raster import Maps, Raster
 from cvgl.mapping.locator import Location
+from cvgl.reporting.figures.drawing import show_map
 from cvgl.reporting.terminal import print_table
 from cvgl.utils.errors import UsageError, listing, unknown
 from cvgl.utils.files import atomic, csv_text, write_text
@@ -28,14 +28,14 @@ def print_locations(locations: Sequence[Location]) -> None:
             _label(found),
             *map(
                 shown,
-                (found.lat, found.lon, found.heading_deg, found.confidence, found.gps_error_m),
-                (6, 6, 0, 2, 1),
+                (found.lat, found.lon, found.error_m, found.heading_deg, found.confidence, found.gps_error_m),
+                (6, 6, 1, 0, 2, 1),
             ),
             found.position_of + " (bridged)" * found.bridged if found.position_of else f"not placed: {found.reason}",
         ]
         for found in locations
     ]
-    print_table("", ["Photo", "Lat", "Lon", "Heading", "Confidence", "Off GPS (m)", "Position of"], rows)
+    print_table("", ["Photo", "Lat", "Lon", "Within (m)", "Heading", "Confidence", "Off GPS (m)", "Position of"], rows)
 
 
 def _label(found: Location) -> str:
@@ -91,13 +91,7 @@ def write_picture(path: Path, locations: Sequence[Location], map: Maps) -> None:
     raster = Raster(map)
     outlines = [(found, raster.from_lonlat(found.footprint)) for found in locations if found.footprint]
     points_m = np.vstack([corners_m for _, corners_m in outlines] or [raster.corners_m])
-    centre_m, half_m = (points_m.min(0) + points_m.max(0)) / 2, 0.55 * np.ptp(points_m, axis=0)
-    side_m = 2 * half_m.max()
-    figure = Figure((11, 1 + 10 * min(half_m[0] / half_m[1], 1)), layout="constrained")
-    axes = figure.subplots()
-    (south, west), (north, east) = centre_m - side_m / 2, centre_m + side_m / 2
-    view = raster.view(centre_m, side_m, 1600)
-    axes.imshow(view * (view[..., 3:] == 255), extent=(west, east, south, north))
+    figure, axes = show_map(raster, points_m, 11)
     track_m = np.array([raster.from_lonlat([found.lon or 0, found.lat or 0]) for found, _ in outlines]).reshape(-1, 2)
     axes.plot(*track_m[:, ::-1].T, ".-", color="white", linewidth=1)
     for found, corners_m in outlines[:: len(outlines) // MOST_OUTLINES + 1]:
@@ -114,12 +108,7 @@ def write_picture(path: Path, locations: Sequence[Location], map: Maps) -> None:
             bbox=box,
             parse_math=False,
         )
-    axes.set(xlim=centre_m[1] + half_m[1] * np.array([-1, 1]), ylim=centre_m[0] + half_m[0] * np.array([-1, 1]))
-    axes.set(
-        xlabel="east of the map's centre (m)",
-        ylabel="north (m)",
-        title=f"{len(outlines)} of {len(locations)} photos placed",
-    )
+    axes.set_title(f"{len(outlines)} of {len(locations)} photos placed")
     with atomic(path) as partial_path:
         figure.savefig(partial_path, dpi=120)
 

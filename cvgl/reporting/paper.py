@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from cvgl.metrics.names import amount_order
 from cvgl.reporting import tables
 from cvgl.reporting.leaderboard import Board
 from cvgl.reporting.rows import Row, brief
 from cvgl.reporting.tables import TICK, Cell, Column, Table, filled, score_cell, words
 from cvgl.utils.errors import UsageError, unknown
 
-USUAL_METRICS = {"retrieval": ("R@1", "AP"), "rover": ("mean_m", "median_m")}
+USUAL_METRICS = {"retrieval": ("R@1", "AP"), "rover": ("mean_m", "median_m"), "locate": ("MA@50m", "placed")}
 EXTRA_COLUMNS: dict[str, tuple[str, Callable[[Row], float | None], str]] = {
     "parameters": ("Params (M)", lambda row: (row.parameters or 0) / 1e6, "{:.1f}"),
     "flops": ("GFLOPs", lambda row: row.gflops, "{:.2f}"),
@@ -74,7 +75,7 @@ def paper_table(
 def _reading_order(board: Board) -> tuple[Any, ...]:
     assert board.like is not None
     kind, _, amount = (board.like.perturbation or "").partition(":")
-    return board.dataset, board.task, board.subset or "", board.like.protocol, kind, float(amount or 0)
+    return board.dataset, board.task, board.subset or "", board.like.protocol, kind, amount_order(amount)
 
 
 def _lines(boards: Sequence[Board]) -> list[Line]:

@@ -8,9 +8,11 @@ from cvgl.reporting.leaderboard import Board
 from cvgl.reporting.rows import Row
 from cvgl.utils.files import CONFIGS
 
+ONE_ANSWER = ("university1652", "sues200")  # for each drone view
+WITH_DISTRACTORS = (*ONE_ANSWER, "denseuav")
 DOUBTS = ("TYPO", "SUSPECT", "CONFLICT")
 # Known from the methods' released evaluators, and for MFAF from its Table 1.
-PROTOCOLS = dict.fromkeys(("Sample4Geo", "DAC", "UniABG"), "no-distractors") | dict.fromkeys(
+PROTOCOLS = dict.fromkeys(("Sample4Geo", "DAC", "CAMP", "UniABG"), "no-distractors") | dict.fromkeys(
     ("MFAF", "MCCG", "FSRA", "LPN", "University-1652 baseline", "SUES-200 baseline", "DenseUAV baseline"),
     "full",
 )
@@ -21,8 +23,9 @@ def published_boards() -> list[Board]:
     with (CONFIGS / "published.csv").open(encoding="utf-8", newline="") as file:
         for cell in csv.DictReader(file):
             method, metric, task = cell["method"], cell["metric"], cell["task"].lower()
-            protocol = "" if task == "rover" else PROTOCOLS.get(method, "unknown")
-            row = rows[canonical(cell["dataset"]), task, cell["height"]].setdefault(
+            dataset = name if (name := cell["dataset"].lower()) == "gta-uav" else canonical(name)
+            protocol = PROTOCOLS.get(method, "unknown") if dataset in WITH_DISTRACTORS else ""
+            row = rows[dataset, task, cell["subset"]].setdefault(
                 (method, cell["source"]),
                 Row(method, cell["source"], cell["backbone"], cell["supervision"], protocol, {}),
             )
@@ -35,13 +38,13 @@ def published_boards() -> list[Board]:
         Board(
             dataset,
             task,
-            f"{height}m" if height else None,
+            subset or None,
             "rover" if task == "rover" else "retrieval",
             list(by_source.values()),
         )
-        for (dataset, task, height), by_source in sorted(rows.items())
+        for (dataset, task, subset), by_source in sorted(rows.items())
     ]
-    for row in (row for board in boards if board.task == "d2s" and board.dataset != "denseuav" for row in board.rows):
+    for row in (row for board in boards if board.task == "d2s" and board.dataset in ONE_ANSWER for row in board.rows):
         # With one right answer per query, the official AP cannot exceed this.
         if row.metrics.get("AP", 0) > row.metrics["R@1"] + (100 - row.metrics["R@1"]) / 4 + 0.01:
             row.doubtful.add("AP")

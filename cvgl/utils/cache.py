@@ -24,11 +24,16 @@ def index_dir() -> Path:
     return cache_dir() / "indexes"
 
 
+def images_dir() -> Path:
+    (folder := cache_dir() / "images").mkdir(exist_ok=True)
+    return folder
+
+
 def clear() -> None:
     """Only what cvgl put there: the folder may be shared with other files."""
     for path in cache_dir().glob(f"{cache_file().name}*"):
         path.unlink(missing_ok=True)
-    for path in index_dir().glob("[0-9a-f]" * 24 + "*"):
+    for path in (path for folder in (index_dir(), images_dir()) for path in folder.glob("[0-9a-f]" * 24 + "*")):
         shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
 

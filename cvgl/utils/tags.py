@@ -73,3 +73,15 @@ def _as_number(value: Any) -> float:
         numerator, denominator = value.split("/")
         return float(numerator) / float(denominator)
     return float(value)
+
+
+def gps_of(tags: Tags) -> tuple[float, float] | None:
+    def degrees(name: str, positive: str, negative: str) -> float:
+        parts, side = tags.numbers(name), tags.text(f"{name}Ref").upper()[:1]
+        if not parts or side not in (positive, negative):
+            return math.nan
+        size = sum(abs(part) / 60**power for power, part in enumerate(parts[:3]))
+        return size if side == positive else -size
+
+    lon, lat = degrees("GPSLongitude", "E", "W"), degrees("GPSLatitude", "N", "S")
+    return (lon, lat) if abs(lon) <= 180 and abs(lat) <= 90 and (lon or lat) else None  # without a fix: zeros

@@ -76,18 +76,22 @@ class Terrain:
     def trace(
         self, position_m: np.ndarray, rotation: np.ndarray, intrinsics_px: np.ndarray, ranges_m: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each pixel's world point and depth, which is infinite for the sky.
-
-        The ground is sampled along spokes from below the camera, at `ranges_m`. A ray ends where the
-        running horizon of its spoke first rises above it, so no ray has to be marched.
-        """
+        """Each pixel's world point and depth, which is infinite for the sky."""
         width, height = (2 * intrinsics_px[:2, 2]).round().astype(int)
         pixels = np.dstack([*np.meshgrid(np.arange(width) + 0.5, np.arange(height) + 0.5), np.ones((height, width))])
         rays = pixels @ (rotation @ np.linalg.inv(intrinsics_px)).T
-        level = np.hypot(rays[..., 0], rays[..., 1]).clip(1e-9)
         heading = np.arctan2(rotation[1, 2], rotation[0, 2])
+        return self.cast(position_m, rays, heading, 0.75 / intrinsics_px[0, 0], ranges_m)
+
+    def cast(
+        self, position_m: np.ndarray, rays: np.ndarray, heading: float, spacing: float, ranges_m: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The ground is sampled along spokes from below the camera, `spacing` radians apart, at `ranges_m`.
+
+        A ray ends where the running horizon of its spoke first rises above it, so no ray has to be marched.
+        """
+        level = np.hypot(rays[..., 0], rays[..., 1]).clip(1e-9)
         bearing = (np.arctan2(rays[..., 1], rays[..., 0]) - heading + np.pi) % (2 * np.pi) - np.pi
-        spacing = 0.75 / intrinsics_px[0, 0]
         spoke = np.round((bearing - bearing.min()) / spacing).astype(int)
         azimuths = heading + bearing.min() + spacing * np.arange(spoke.max() + 1)[:, None]
         ground_m = self.sample(

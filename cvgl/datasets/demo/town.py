@@ -62,29 +62,40 @@ def build_town(rng: np.random.Generator) -> tuple[Terrain, np.ndarray, np.ndarra
     return Terrain(height_m, M_PER_PX), colour, 1 - built[..., None]
 
 
+def seasons(terrain: Terrain, colour: np.ndarray, plants: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The town's radiance in summer, and in autumn."""
+    faded = colour * (1 + plants * np.array([0.25, -0.03, 0], np.float32))
+    summer = colour * (0.55 + 0.5 * terrain.sunlight(150, 60, 16))[..., None]
+    return summer, faded * (0.55 + 0.5 * terrain.sunlight(240, 45, 24))[..., None]
+
+
+def seen_from(terrain: Terrain, radiance: np.ndarray, points_m: np.ndarray, along: np.ndarray) -> np.ndarray:
+    """The colour at the end of each ray. One that ends on a step in height has met a wall, which no tile shows."""
+    x_m, y_m, z_m = points_m.transpose(2, 0, 1)
+    wall = terrain.sample(terrain.height_m, x_m + along[..., 0], y_m + along[..., 1]) + z_m > 1
+    storeys = np.where(z_m % 3 < 1.2, 0.22, 0.42)[..., None] * (1, 0.95, 0.85)
+    seen = terrain.sample(radiance, x_m, y_m)
+    return np.where(wall[..., None], 0.6 * storeys + 0.4 * seen, seen)
+
+
+def degrees_of(position_m: np.ndarray) -> dict[str, float]:
+    north_deg, east_deg = np.degrees(position_m / EARTH_RADIUS_M)
+    return {"lat": CENTRE_LAT_DEG + north_deg, "lon": CENTRE_LON_DEG + east_deg / np.cos(np.radians(CENTRE_LAT_DEG))}
+
+
 def drone_view(terrain: Terrain, radiance: np.ndarray, target_m: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     rotation = camera_rotation(rng.uniform(0, 360), rng.uniform(52, 68))
     position_m = np.append(target_m + rng.normal(0, 3, 2), 0) - rng.uniform(75, 95) * rotation[:, 2]
     intrinsics = centred_intrinsics(IMAGE_PX, IMAGE_PX, 36)
     points_m, _ = terrain.trace(position_m, rotation, intrinsics, np.arange(1, 130, 0.35))
-    x_m, y_m, z_m = points_m.transpose(2, 0, 1)
-    # A ray that ends on a step in height has met a wall, which no tile shows.
-    wall = terrain.sample(terrain.height_m, x_m + rotation[0, 2], y_m + rotation[1, 2]) + z_m > 1
-    storeys = np.where(z_m % 3 < 1.2, 0.22, 0.42)[..., None] * (1, 0.95, 0.85)
-    seen = terrain.sample(radiance, x_m, y_m)
     haze = rng.uniform(0, 0.15)
-    lit = np.where(wall[..., None], 0.6 * storeys + 0.4 * seen, seen) * rng.uniform(0.85, 1.15)
+    lit = seen_from(terrain, radiance, points_m, rotation[:, 2]) * rng.uniform(0.85, 1.15)
     return develop((1 - haze) * lit + 0.7 * haze, rng)
 
 
 def write_town(folder: Path) -> None:
     terrain, colour, plants = build_town(np.random.default_rng(0))
-    summer = colour * (0.55 + 0.5 * terrain.sunlight(150, 60, 16))[..., None]
-    autumn = (
-        colour
-        * (1 + plants * np.array([0.25, -0.03, 0], np.float32))
-        * (0.55 + 0.5 * terrain.sunlight(240, 45, 24))[..., None]
-    )
+    summer, autumn = seasons(terrain, colour, plants)
 
     def write_place(block: tuple[int, int]) -> list[dict[str, object]]:
         row, column = block
@@ -96,11 +107,7 @@ def write_town(folder: Path) -> None:
         images |= {f"drone/{place}-{n}.jpg": drone_view(terrain, autumn, centre_m, rng) for n in range(views)}
         for path, image in images.items():
             Image.fromarray(image).save(folder / path, quality=92)
-        north_deg, east_deg = np.degrees(centre_m / EARTH_RADIUS_M)
-        position = {
-            "lat": CENTRE_LAT_DEG + north_deg,
-            "lon": CENTRE_LON_DEG + east_deg / np.cos(np.radians(CENTRE_LAT_DEG)),
-        }
+        position = degrees_of(centre_m)
         return [
             {"path": path, "view": path.split("/")[0], "split": split, "place": place, **position} for path in images
         ]

@@ -13,11 +13,14 @@ from torch import Tensor
 
 from cvgl.inference.dense.patches import has_data
 from cvgl.inference.dense.poses import similarity
+from cvgl.inference.dense.search import at_all_shifts
 
 NEIGHBOURHOOD = 5
+SEARCH_NEIGHBOURHOOD = 7  # wider, since a search's poses are rough
 REACH = 2  # cells by which a part of the photo may move in one step
 FLOW_SIGMA = 1.5
 LEAST_CELLS = 30
+ELSEWHERE = 2.5  # cells
 STIFFNESS = np.diag([0, 0, 0, 0, 0.01, 0.01, 0.01, 0.01])  # shift, turn and scale are free; shear and tilt are not
 
 
@@ -26,13 +29,18 @@ class Agreement(NamedTuple):
     lead: float  # over the best of those, likewise; a bare road agrees with itself all along
     cells: int
 
+    def joined(self, other: "Agreement") -> "Agreement":
+        """With evidence of another kind, as two deviations add up. Finding none of that kind does no harm."""
+        both = Agreement((self.score + other.score) / 2**0.5, (self.lead + other.lead) / 2**0.5, self.cells)
+        return both if both.lead > self.lead else self
+
 
 NONE = Agreement(0, 0, 0)
 
 
-def layout(grid: Tensor) -> Tensor:
+def layout(grid: Tensor, neighbourhood: int = NEIGHBOURHOOD) -> Tensor:
     seen = has_data(grid).float()
-    near, count = (_blurred(x, torch.ones(NEIGHBOURHOOD)) for x in (grid, seen))
+    near, count = (_blurred(x, torch.ones(neighbourhood)) for x in (grid, seen))
     left = grid - near / count.clamp_min(1)
     # The floor keeps bare ground, where only noise is left, from counting in full.
     return left * seen * (left.square().sum(1, keepdim=True) + 0.01).rsqrt()
@@ -48,17 +56,13 @@ def resampled(grid: Tensor, to_target: np.ndarray, shape: tuple[int, int]) -> Te
     return (sampled[:-1] * (sampled[-1] > 0.5)).unflatten(0, grid.shape[:2])
 
 
-def agreement(photo: Tensor, ground: Tensor) -> Agreement:
-    """Of two layouts on one grid, against the same photo shifted all round it."""
+def agreement(photo: Tensor, ground: Tensor, elsewhere_from: float = ELSEWHERE) -> Agreement:
+    """Of two layouts on one grid, against the same photo shifted by more cells than `elsewhere_from`."""
     shape = photo.shape[2:]
-
-    def at_all_shifts(a: Tensor, b: Tensor) -> np.ndarray:
-        return torch.fft.irfft2((torch.fft.rfft2(a).conj() * torch.fft.rfft2(b)).sum(0), shape).cpu().numpy()
-
-    overlap = at_all_shifts(*(has_data(grid)[None].float() for grid in (photo, ground)))
-    scores = at_all_shifts(photo.flatten(0, 1), ground.flatten(0, 1)) / np.sqrt(overlap.clip(1))
+    overlap = at_all_shifts(has_data(photo)[None].float(), has_data(ground)[None].float())[0].cpu().numpy()
+    scores = at_all_shifts(photo.flatten(0, 1), ground.flatten(0, 1))[0].cpu().numpy() / np.sqrt(overlap.clip(1))
     rows, columns = (np.minimum(np.arange(side), side - np.arange(side)) for side in shape)
-    elsewhere = scores[(np.hypot(rows[:, None], columns) > 2.5) & (overlap > overlap[0, 0] / 2)]
+    elsewhere = scores[(np.hypot(rows[:, None], columns) > elsewhere_from) & (overlap > overlap[0, 0] / 2)]
     if overlap[0, 0] < LEAST_CELLS or len(elsewhere) < LEAST_CELLS or not (deviation := elsewhere.std()) > 1e-6:
         return NONE
     here = scores[0, 0]
@@ -118,12 +122,14 @@ def _fitted(points: np.ndarray, flow: np.ndarray, strength: np.ndarray) -> np.nd
     return to_cells @ step @ np.linalg.inv(to_cells)
 
 
-def settle(grid: Tensor, to_ground: np.ndarray, ground: Tensor, steps: int) -> tuple[np.ndarray, Agreement]:
+def settle(
+    grid: Tensor, to_ground: np.ndarray, ground: Tensor, steps: int, elsewhere_from: float = ELSEWHERE
+) -> tuple[np.ndarray, Agreement]:
     """Improve a homography from a photo's grid to that of the layout `ground`, and judge the outcome."""
     shape = (ground.shape[2], ground.shape[3])
     for _ in range(steps):
         to_ground = correction(layout(resampled(grid, to_ground, shape)), ground) @ to_ground
-    return to_ground, agreement(layout(resampled(grid, to_ground, shape)), ground)
+    return to_ground, agreement(layout(resampled(grid, to_ground, shape)), ground, elsewhere_from)
 
 
 def _blurred(x: Tensor, weights: Tensor) -> Tensor:

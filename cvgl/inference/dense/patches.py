@@ -12,8 +12,10 @@ from timm.models import VisionTransformer
 from torch import Tensor, nn
 
 from cvgl.inference.batches import as_float
+from cvgl.inference.embedder import tensors_digest
 from cvgl.utils.errors import UsageError
 from cvgl.utils.hardware import Precision, autocast, native_precision, true_to
+from cvgl.utils.hashes import digest
 
 BACKBONE = "vit_small_patch14_dinov2.lvd142m"
 CHANNELS = 64
@@ -44,11 +46,17 @@ class PatchNetwork(nn.Module):
         self.precision: Precision | None = None
         self.requires_grad_(False).eval()
 
+    @property
+    def active_precision(self) -> Precision:
+        return self.precision or native_precision(self.mean.device)
+
+    def identity(self) -> str:
+        return digest(tensors_digest(self.state_dict()), self.active_precision)
+
     @torch.no_grad()
     def forward(self, rgb: np.ndarray, seen: np.ndarray) -> Tensor:
         """(blocks, C, rows, columns). Only the patches that are `seen` are computed; the others are zero."""
-        device, net = self.mean.device, self.net
-        precision = self.precision or native_precision(device)
+        device, net, precision = self.mean.device, self.net, self.active_precision
         cells = torch.from_numpy(np.flatnonzero(seen)).to(device)
         image = (as_float(torch.from_numpy(rgb.copy()).to(device)[None]) - self.mean) / self.std
         tapped = []

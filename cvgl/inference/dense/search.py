@@ -1,5 +1,6 @@
 """Every position, heading and scale of a photo on tiles of features, by FFT."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -71,6 +72,13 @@ class Hypotheses:
         points = np.dstack(np.meshgrid(axis, axis)).reshape(-1, 2) @ to_look.transpose(0, 2, 1) * 2 / (columns, rows)
         sampled = F.grid_sample(grids, grids.new_tensor(points).view(4, -1, side * side, 2), align_corners=False)
         return sampled.transpose(1, 2).reshape(len(self.scales), -1, side, side)
+
+
+def at_all_shifts(kernel: Tensor, field: Tensor, outputs: Sequence[slice] = (slice(None),)) -> Tensor:
+    """(outputs, rows, columns): a kernel's circular correlation with a field, summed over each slice of channels."""
+    shape = field.shape[1:]
+    products = torch.fft.rfft2(field) * torch.fft.rfft2(kernel, shape).conj()
+    return torch.fft.irfft2(torch.stack([products[output].sum(0) for output in outputs]), shape)
 
 
 def spectra_of(tiles: Tensor) -> Tensor:

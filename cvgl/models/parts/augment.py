@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import kornia.augmentation as K
 import torch
@@ -12,7 +12,10 @@ from torch import Tensor
 from torchvision.transforms import v2
 
 Transform = Callable[[Tensor], Tensor]
-Augmentation = Literal["sample4geo", "dac", "uniabg", "mfaf", "mccg", "fsra", "lpn", "flight", "none"]
+Augmentation = Literal[
+    "sample4geo", "game4loc", "game4loc-north-up", "dac", "uniabg", "mfaf", "mccg", "fsra", "lpn", "flight", "none"
+]
+MIRRORED_TOGETHER = ("sample4geo", "game4loc", "game4loc-north-up", "dac", "uniabg", "flight")
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 
 
@@ -50,9 +53,9 @@ def mirror(images: Tensor, which: Tensor | None = None) -> Tensor:
 
 
 def black_holes(images: Tensor, counts: tuple[int, int], sides: tuple[float, float]) -> Tensor:
-    """Rectangles whose sides are shares of the image's."""
+    """Rectangles whose sides are shares of the image's height."""
     most = counts[1]
-    side = uniform(images, *sides, most, 2, 1)
+    side = uniform(images, *sides, most, 2, 1) * images.new_tensor([[1], [images.shape[2] / images.shape[3]]])
     start = uniform(images, 0, 1, most, 2, 1) * (1 - side)
     used = torch.arange(most, device=images.device) < uniform(images, counts[0], most + 1, 1).floor()
 
@@ -63,9 +66,9 @@ def black_holes(images: Tensor, counts: tuple[int, int], sides: tuple[float, flo
     return images * (covered(0).mT @ covered(1) == 0)[:, None]
 
 
-def _grid_dropout(images: Tensor) -> Tensor:
+def _grid_dropout(images: Tensor, share: float) -> Tensor:
     cell = max(images.shape[-1] // 10, 2)
-    rows, columns = (torch.arange(side, device=images.device) % cell < 0.4 * cell for side in images.shape[2:])
+    rows, columns = (torch.arange(side, device=images.device) % cell < share * cell for side in images.shape[2:])
     return images * ~(rows[:, None] & columns)
 
 
@@ -74,23 +77,30 @@ def _sharpen(images: Tensor) -> Tensor:
     return (images + 9 * uniform(images, 0.2, 0.5, 1, 1, 1) * (images - blurred)).clamp(0, 1)
 
 
+def _quarter_turns(images: Tensor) -> Tensor:
+    if images.shape[2] != images.shape[3]:
+        return images
+    return sometimes(images, 0.75, *(partial(torch.rot90, k=k, dims=(2, 3)) for k in (1, 2, 3)))
+
+
 def _sample4geo(
     images: Tensor,
     satellite: bool,
-    jitter: tuple[float, ...],
-    drone_contrast: float,
+    jitter: tuple[float, ...] = (0.15, 0.15, 0.15, 0.15),
+    drone_contrast: float = 0.15,
     least_quality: float = 90.0,
     holes: tuple[int, int] = (10, 25),
+    turned: tuple[bool, ...] = (True,),  # the values of `satellite` for which images are turned
+    grid_share: float = 0.4,
 ) -> Tensor:
     brightness, contrast, saturation, hue = jitter
     images = sometimes(images, 0.5, K.RandomJPEG((least_quality, 100.0), p=1))
     colour = K.ColorJitter(brightness, contrast if satellite else drone_contrast, saturation, hue)
     images = sometimes(images, 0.5, colour)
     images = sometimes(images, 0.3, K.RandomGaussianBlur(7, (0.2, 1.0), p=1), _sharpen)
-    images = sometimes(images, 0.3, _grid_dropout, partial(black_holes, counts=holes, sides=(0.1, 0.2)))
-    if not satellite or images.shape[2] != images.shape[3]:
-        return images
-    return sometimes(images, 0.75, *(partial(torch.rot90, k=k, dims=(2, 3)) for k in (1, 2, 3)))
+    dropouts = partial(_grid_dropout, share=grid_share), partial(black_holes, counts=holes, sides=(0.1, 0.2))
+    images = sometimes(images, 0.3, *dropouts)
+    return _quarter_turns(images) if satellite in turned else images
 
 
 def _pad_and_crop(images: Tensor, satellite: bool, pad_px: int, erase: bool = False) -> Tensor:
@@ -120,13 +130,19 @@ def _flight(images: Tensor, satellite: bool) -> Tensor:
     scale = uniform(images, 0.5 if satellite else 0.85, 1)
     turn = uniform(images, -math.pi, math.pi)
     images = warp(images, similarity(turn, scale, uniform(images, -0.08, 0.08, 2)), "reflection")
+    return _another_day(images)
+
+
+def _another_day(images: Tensor) -> Tensor:
     images = images.mean(1, keepdim=True).lerp(images, uniform(images, 0.4, 1.6, 1, 1, 1))
     images = images.mean((1, 2, 3), keepdim=True).lerp(images, uniform(images, 0.55, 1.45, 1, 1, 1))
     return (images * uniform(images, 0.7, 1.3, 1, 1, 1) * uniform(images, 0.88, 1.12, 3, 1, 1)).clamp(0, 1)
 
 
 PER_VIEW: dict[Augmentation, Callable[[Tensor, bool], Tensor]] = {
-    "sample4geo": partial(_sample4geo, jitter=(0.15, 0.15, 0.15, 0.15), drone_contrast=0.15),
+    "sample4geo": _sample4geo,
+    "game4loc": partial(_sample4geo, turned=(True, False)),
+    "game4loc-north-up": partial(_sample4geo, turned=(False,)),
     "dac": partial(_sample4geo, jitter=(0.15, 0.3, 0.3, 0.3), drone_contrast=0.7),
     # UniABG pins a library version that ignores the authors' holes and quality, and applies its own defaults.
     "uniabg": partial(_sample4geo, jitter=(0.15, 0.3, 0.3, 0.3), drone_contrast=0.7, least_quality=99.0, holes=(1, 2)),
@@ -140,7 +156,30 @@ PER_VIEW: dict[Augmentation, Callable[[Tensor, bool], Tensor]] = {
 
 
 def augment_pair(name: Augmentation, satellite: Tensor, drone: Tensor) -> list[Tensor]:
-    if name in ("sample4geo", "dac", "uniabg", "flight"):
-        which = uniform(drone, 0, 1) < 0.5
-        satellite, drone = mirror(satellite, which), mirror(drone, which)
+    if name in MIRRORED_TOGETHER:
+        satellite, drone = _mirrored_together(satellite, drone)
     return [PER_VIEW[name](satellite, True), PER_VIEW[name](drone, False)]
+
+
+def augment_ground_pair(name: Augmentation, satellite: Tensor, ground: Tensor) -> list[Tensor]:
+    """A ground view has an up. A panorama, at least twice as wide as high, turns with its tile."""
+    if name not in MIRRORED_TOGETHER:
+        return augment_pair(name, satellite, ground)
+    satellite, ground = _mirrored_together(satellite, ground)
+    if name == "flight":
+        satellite, ground = _another_day(satellite), _another_day(ground)
+    else:
+        in_place: Any = partial(PER_VIEW[name], turned=())  # type: ignore[call-arg]
+        satellite, ground = in_place(satellite, True), in_place(ground, False, grid_share=0.5)
+    if ground.shape[3] < 2 * ground.shape[2] or satellite.shape[2] != satellite.shape[3]:
+        return [_quarter_turns(satellite), ground]
+    turns, width = torch.randint(4, (len(ground),)).tolist(), ground.shape[3]
+    return [
+        torch.stack([tile.rot90(k, (1, 2)) for tile, k in zip(satellite, turns, strict=True)]),
+        torch.stack([panorama.roll(-(k * width // 4), 2) for panorama, k in zip(ground, turns, strict=True)]),
+    ]
+
+
+def _mirrored_together(satellite: Tensor, other: Tensor) -> tuple[Tensor, Tensor]:
+    which = uniform(other, 0, 1) < 0.5
+    return mirror(satellite, which), mirror(other, which)

@@ -19,9 +19,16 @@ from cvgl.utils.memory import is_out_of_memory
 from cvgl.utils.options import Network, Options
 
 
-class BackboneRecipe(Options):
+class StartingWeights(Options):
     backbone: Network[str] = "resnet18.a1_in1k"
     pretrained: Network[bool] = True
+
+    def without_starting_weights(self) -> Self:
+        """For a model that a file is about to fill."""
+        return self.model_copy(update={"pretrained": False})
+
+
+class BackboneRecipe(StartingWeights):
     backbone_weights: Network[Path | None] = None  # a local file to start from, in place of the download
     image_size: Network[int] = Field(224, ge=16, le=4096)
     backbone_args: Network[dict[str, bool | int | float | str]] = Field(default_factory=dict)  # for timm.create_model
@@ -34,7 +41,6 @@ class BackboneRecipe(Options):
         return {name: {"true": True, "false": False}.get(str(value).lower(), value) for name, value in args.items()}
 
     def without_starting_weights(self) -> Self:
-        """For a model that a file is about to fill."""
         args = {name: value for name, value in self.backbone_args.items() if name != "checkpoint_path"}
         return self.model_copy(update={"pretrained": False, "backbone_weights": None, "backbone_args": args})
 

@@ -11,11 +11,13 @@ def learned_logit_scale() -> nn.Parameter:
     return nn.Parameter(torch.tensor(math.log(1 / 0.07)))
 
 
-def symmetric_info_nce(satellite: Tensor, drone: Tensor, logit_scale: Tensor, smoothing: float = 0.1) -> Tensor:
+def symmetric_info_nce(
+    satellite: Tensor, drone: Tensor, logit_scale: Tensor, smoothing: Tensor | float = 0.1
+) -> Tensor:
+    """The label smoothing is one number, or one for each pair."""
     logits = logit_scale.exp() * F.normalize(satellite) @ F.normalize(drone).T
-    match = torch.arange(len(logits), device=logits.device)
-    rows, columns = (F.cross_entropy(x, match, label_smoothing=smoothing) for x in (logits, logits.T))
-    return (rows + columns) / 2
+    both = torch.stack([logits, logits.T]).log_softmax(2)
+    return -((1 - smoothing) * both.diagonal(dim1=1, dim2=2) + smoothing * both.mean(2)).mean()
 
 
 def cross_view_triplet(satellite: Tensor, drone: Tensor, places: Tensor, margin: float) -> Tensor:

@@ -4,18 +4,27 @@ No place appears twice in a batch, where it would serve as its own negative.
 """
 
 from collections import defaultdict, deque
+from collections.abc import Sequence, Set
 
 import numpy as np
 
 from cvgl.utils.errors import UsageError
 
-MAX_REFUSALS = 512
+MAX_REFUSALS, MAX_HARD_REFUSALS, MAX_EXCLUSIVE_REFUSALS = 512, 1024, 16_384  # in a row, as the authors have them
 
 
 def sample_pairs(
-    places: np.ndarray, is_drone: np.ndarray, batch_size: int, rng: np.random.Generator, once_per_place: bool
+    places: np.ndarray,
+    is_drone: np.ndarray,
+    batch_size: int,
+    rng: np.random.Generator,
+    once_per_place: bool,
+    shown: Sequence[Set[int]] | None = None,
 ) -> np.ndarray:
-    """Pair every drone view, or one of each place, with a random tile of its place. Place -1 sits out."""
+    """Pair every drone view, or one of each place, with a random tile of its place. Place -1 sits out.
+
+    Where tiles overlap, `shown` has all the places in each row's view, and no other pair in its batch is of those.
+    """
     tiles = np.flatnonzero(~is_drone & (places >= 0))
     tiles = tiles[np.argsort(places[tiles], kind="stable")]
     drones = rng.permutation(np.flatnonzero(is_drone & np.isin(places, places[tiles])))
@@ -25,7 +34,12 @@ def sample_pairs(
         drones = drones[rng.permutation(first_of_place)]
     start, stop = (np.searchsorted(places[tiles], places[drones], side) for side in ("left", "right"))
     pairs = np.stack([tiles[rng.integers(start, stop)], drones])
-    return pairs[:, _fill_batches(places[drones].tolist(), batch_size)].transpose(1, 0, 2).copy()
+    own = places[drones].tolist()
+    if shown is None:
+        batches = _fill_batches(own, [{place} for place in own], batch_size, MAX_REFUSALS)
+    else:
+        batches = _fill_batches(own, [shown[row] for row in drones], batch_size, MAX_EXCLUSIVE_REFUSALS)
+    return pairs[:, batches].transpose(1, 0, 2).copy()
 
 
 def require_places(places: int, batch_size: int) -> None:
@@ -36,20 +50,23 @@ def require_places(places: int, batch_size: int) -> None:
         )
 
 
-def _fill_batches(places: list[int], batch_size: int) -> np.ndarray:
-    queue, refusals = deque(range(len(places))), 0
+def _fill_batches(places: list[int], shown: Sequence[Set[int]], batch_size: int, most_refusals: int) -> np.ndarray:
+    queue, refusals, taken = deque(range(len(places))), 0, set[int]()
     batches: list[list[int]] = []
     batch: dict[int, int] = {}
-    while queue and (refusals < MAX_REFUSALS or not batches):
+    while refusals < len(queue) and (refusals < most_refusals or not batches):
         pair = queue.popleft()
-        if places[pair] in batch:
+        if places[pair] in taken or not batch.keys().isdisjoint(shown[pair]):
             queue.append(pair)
             refusals += 1
             continue
         batch[places[pair]], refusals = pair, 0
+        taken |= shown[pair]
         if len(batch) == batch_size:
             batches.append(list(batch.values()))
-            batch = {}
+            batch, taken = {}, set()
+    if not batches:
+        raise UsageError(f"No {batch_size} training pairs are clear of each other. Lower it with --set batch_size=N.")
     return np.array(batches)
 
 
@@ -64,7 +81,7 @@ def hard_batches(places: np.ndarray, confused: np.ndarray, batch_size: int, rng:
     queue, refusals, nearest = deque(range(len(places))), 0, max(batch_size // 4, 1)
     batches: list[list[int]] = []
     batch: dict[int, int] = {}
-    while queue and (refusals < MAX_REFUSALS or not batches):
+    while queue and (refusals < MAX_HARD_REFUSALS or not batches):
         pair = queue.popleft()
         place = int(places[pair])
         if pair not in unused[place]:

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from scipy.fft import next_fast_len
 from torch import Tensor
 
+from cvgl.inference.dense.search import at_all_shifts
 from cvgl.utils.errors import UsageError
 
 PEAKS, BEST_CELLS = 32, 256  # of the approximate logits, rescored exactly
@@ -112,8 +113,7 @@ def _correlate_layer(
     for corner in whole.new_tensor([[0, 0], [0, 1], [1, 0], [1, 1]]):
         row, column = (whole + corner).T
         kernel.index_add_(1, row * extent[1] + column, weights.T * torch.where(corner == 1, part, 1 - part).prod(1))
-    spectra = torch.fft.rfft2(ground) * torch.fft.rfft2(kernel.unflatten(1, extent), shape).conj()
-    return torch.fft.irfft2(torch.stack([spectra[output].sum(0) for output in outputs]), shape)[:, :size, :size]
+    return at_all_shifts(kernel.unflatten(1, extent), ground, outputs)[:, :size, :size]
 
 
 def best_offset(views: Sequence[Evidence], axis_m: Tensor, refine: bool) -> tuple[Tensor, Tensor]:

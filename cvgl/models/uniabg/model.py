@@ -23,7 +23,6 @@ from cvgl.utils.console import say
 from cvgl.utils.distributed import from_first, whole
 from cvgl.utils.errors import UsageError
 from cvgl.utils.hashes import file_digests
-from cvgl.utils.images import load_resized
 from cvgl.utils.options import Several
 
 
@@ -108,9 +107,7 @@ class UniABG(DAC):
             rows = cycle(self.tile_rows, self._capped(self.recipe.tile_steps), self.recipe.batch_size, rng)
             return np.stack([rows, rows], axis=1)
         if "colours" not in self.progress.extra:
-            self.progress.extra["colours"] = self.compute_rows(
-                self.tile_rows, colour_statistics, None, load_resized
-            ).mean(0)
+            self.progress.extra["colours"] = self.compute_rows(self.tile_rows, colour_statistics, None, "area").mean(0)
         tiles, drones = self._features(self.tile_rows), self._features(self.drone_rows)
         return self._plan_bridging(tiles, drones, rng) if self.round < 0 else self._plan_round(tiles, drones, rng)
 
@@ -182,7 +179,7 @@ class UniABG(DAC):
             shown = pseudo_view(images, self.progress.extra["colours"]) if pseudo else images
             return self.features(shown, self.views[rows[0]]).pooled
 
-        return self.compute_rows(rows, pooled, "Extracting features", load_resized)
+        return self.compute_rows(rows, pooled, "Extracting features", "area")
 
     def losses(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         if self.round >= 0:

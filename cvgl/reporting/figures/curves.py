@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cvgl.evaluation.predictions import Predictions
+from cvgl.metrics.names import WEATHERS, amount_order
 from cvgl.reporting.figures.drawing import Figures, as_text, chart, charts
 from cvgl.reporting.leaderboard import Board
 from cvgl.reporting.rows import Row
@@ -28,8 +29,15 @@ def draw_recall(axes: Axes, first_hits: Sequence[np.ndarray], gallery_size: int,
     axes.set(xscale="log", xlabel="K", ylabel="R@K (%)", ylim=(0, 101), xlim=(1, max(gallery_size, 2)))
 
 
+def draw_errors(axes: Axes, seeds: Sequence[Predictions], **style: object) -> None:
+    """The share of all queries within each error. Those that have none keep the curve from reaching 1."""
+    error_m = np.sort(np.concatenate([each.outcomes.get("error_m", [np.nan]) for each in seeds])).clip(1e-3)
+    axes.step(error_m, np.arange(1, len(error_m) + 1) / len(error_m), where="post", **style)  # type: ignore[arg-type]
+    axes.set(xscale="log", xlabel="error (m)", ylabel="share within", ylim=(0, 1.01))
+
+
 def recall_figure(boards: Sequence[Board]) -> Figure:
-    """A panel for each task, and a curve for each row. Rovers get the share of frames within each error."""
+    """A panel for each task, and a curve for each row: of recall, or without a gallery, of errors."""
     figure, panels = charts(len(boards))
     styles = _Styles()
     for axes, board in zip(panels, boards, strict=True):
@@ -39,8 +47,7 @@ def recall_figure(boards: Sequence[Board]) -> Figure:
             if board.like.gallery:
                 draw_recall(axes, [each.details["first_hit"] for each in stored], board.like.gallery, **styles[row])
             else:
-                axes.ecdf(np.concatenate([each.outcomes["error_m"] for each in stored]).clip(1e-3), **styles[row])
-                axes.set(xscale="log", xlabel="error (m)", ylabel="share within")
+                draw_errors(axes, stored, **styles[row])
         axes.set_title(as_text(_title(board)), fontsize=9)
     styles.add_legend(figure)
     return figure
@@ -55,7 +62,7 @@ def robustness_figure(boards: Sequence[Board], metric: str | None) -> Figure:
         kind, _, amount = (board.like.perturbation or "").partition(":")
         test = _title(board, perturbed=False)
         if kind:
-            series[test, kind].append((float(amount or 0), board))
+            series[test, kind].append((amount_order(amount), board))
         else:
             plain[test] = board
     if not series:
@@ -76,6 +83,8 @@ def robustness_figure(boards: Sequence[Board], metric: str | None) -> Figure:
             if row.key in curves:
                 axes.axhline(row.metrics[name], color=styles[row]["color"], linewidth=0.8, alpha=0.4)
         axes.set(xlabel=kind, ylabel=name)
+        if kind == "weather":
+            axes.set_xticks(range(len(WEATHERS) + 1), [*WEATHERS, "mean"], rotation=45, ha="right")
         axes.set_title(as_text(test), fontsize=9)
     styles.add_legend(figure)
     return figure

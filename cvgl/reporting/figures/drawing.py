@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from cvgl.datasets.columns import short_identities
 from cvgl.evaluation.predictions import Predictions
 from cvgl.experiments.records import Result
+from cvgl.geometry.raster import Raster
 from cvgl.inference.perturb import Perturbation
 from cvgl.utils.errors import listing, unknown
 from cvgl.utils.files import atomic
@@ -89,3 +90,16 @@ def show(axes: Axes, rgb: np.ndarray, title: str, overlay: np.ndarray | None = N
         axes.imshow(overlay, extent=extent, cmap="turbo", alpha=0.5, interpolation="bilinear")
     axes.set_title(as_text(title), fontsize=9)
     axes.set_autoscale_on(False)
+
+
+def show_map(raster: Raster, points_m: np.ndarray, width_in: float) -> tuple[Figure, Axes]:
+    """The part of a map about some points. Its axes are metres east and north."""
+    centre_m, half_m = (points_m.min(0) + points_m.max(0)) / 2, 0.55 * np.ptp(points_m, axis=0)
+    half_m = half_m.clip(max(half_m.max() / 4, 50 * raster.m_per_px))
+    figure = Figure((width_in, 1 + (width_in - 1) * min(half_m[0] / half_m[1], 1)), layout="constrained")
+    axes, view = figure.subplots(), raster.view(centre_m, 2 * half_m.max(), 1600)
+    (south, west), (north, east) = centre_m - half_m.max(), centre_m + half_m.max()
+    axes.imshow(view * (view[..., 3:] == 255), extent=(west, east, south, north))
+    ylim, xlim = np.column_stack([centre_m - half_m, centre_m + half_m])
+    axes.set(xlim=xlim, ylim=ylim, xlabel="east of the map's centre (m)", ylabel="north (m)")
+    return figure, axes

@@ -7,9 +7,11 @@ import pandas as pd
 import torch
 from sklearn.manifold import TSNE
 
+from cvgl.datasets.overlap import NEAR
 from cvgl.inference.batches import as_float
 from cvgl.inference.embedding import embed_images, load_input
 from cvgl.inference.perturb import for_view
+from cvgl.metrics.relevance import POSITIVE
 from cvgl.models.retrieval import RetrievalMethod
 from cvgl.reporting.figures.curves import draw_recall
 from cvgl.reporting.figures.drawing import RIGHT, WRONG, Figures, Subject, chart, in_stored_order, panels, show
@@ -33,6 +35,7 @@ def retrieval_figures(subject: Subject) -> Figures:
     gallery = in_stored_order(subject.task.gallery, details["gallery_identity"])
     yield from _best_results(subject, queries, gallery)
     if subject.model is not None:
+        queries, gallery = (table.assign(place=table.place.str.removeprefix(NEAR)) for table in (queries, gallery))
         places = queries.place.drop_duplicates().head(TSNE_PLACES).tolist()
         sides = [table[table.place.isin(places)].groupby("place").head(TSNE_VIEWS) for table in (queries, gallery)]
         yield from _tsne(subject, [side for side in sides if len(side)], places)
@@ -57,14 +60,17 @@ def _best_results(subject: Subject, queries: pd.DataFrame, gallery: pd.DataFrame
     first_hit, top = (subject.predictions.details[name] for name in ("first_hit", "top"))
     worst_first = queries.place.iloc[np.argsort(-first_hit, kind="stable")].drop_duplicates().index
     chosen = list(dict.fromkeys([*worst_first[:FAILURES], *np.argsort(first_hit, kind="stable")[:SUCCESSES]]))
+    right_ones = subject.task.relevance().of_grade(POSITIVE)
+    identities = [table.identity.to_numpy() for table in (subject.task.asked, subject.task.gallery)]
     figure, grid = panels(len(chosen), 2 + min(RESULTS, top.shape[1]), 1.55)
     for n, (query_axes, answer_axes, *result_axes) in zip(chosen, grid, strict=True):
         query = queries.iloc[n]
         show(query_axes, _shown(subject, query), f"query {query.place}")
-        if len(answers := gallery[gallery.place == query.place]):
+        answering = identities[1][right_ones.gallery[(identities[0] == query.identity)[right_ones.query]]]
+        if len(answers := gallery[gallery.identity.isin(answering)]):
             show(answer_axes, _shown(subject, answers.iloc[0]), f"its place: rank {first_hit[n]:.0f}")
         for rank, (axes, index) in enumerate(zip(result_axes, top[n], strict=False), 1):
-            right = gallery.place.iloc[index] == query.place or rank == first_hit[n]
+            right = index in answers.index
             show(axes, _shown(subject, gallery.iloc[index]), f"{rank}: {'right' if right else 'wrong'}")
             axes.spines[:].set(color=RIGHT if right else WRONG, linewidth=4)
     yield "top5", "The worst failures, one per place, then two of the best queries, each with its top five.", figure
