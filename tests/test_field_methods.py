@@ -1,6 +1,7 @@
 """Training and testing on panoramas, overlapping tiles and weather."""
 
 import itertools
+from pathlib import Path
 
 import fabricate_field as field
 import numpy as np
@@ -84,7 +85,7 @@ def test_neighbours_are_near_in_metres_not_in_degrees():
 
 def test_a_panorama_stays_true_to_its_tile_when_rendered_mirrored_and_turned(monkeypatch):
     ground = np.zeros((128, 128, 3), np.float32)
-    ground[20:50, 70:90] = 1  # to the north-north-east
+    ground[38:48, 72:80] = 1  # to the north-north-east
     panorama = street.panorama(Terrain(ground[..., 0] * 0, 0.5), ground, np.zeros(2), np.random.default_rng(0))[24:]
     monkeypatch.setattr(augment, "_another_day", lambda images: images)
     torch.manual_seed(0)
@@ -174,7 +175,8 @@ def test_the_weather_suite_prints_each_condition_and_their_mean(cli, town):
     board = pd.read_csv("runs/leaderboard.csv").set_index("perturbation")
     mean = board.AP.drop("weather:mean").mean()
     assert board.AP["weather:mean"] == pytest.approx(mean, abs=1e-3) and f"{mean:.2f}" in row
-    assert "fog+rain" in cli("table", "--perturbed").out
+    cli("table", "--perturbed", "--output", "table.md")
+    assert "weather:fog+rain" in Path("table.md").read_text()
     cli("plot", "--robustness", "--output", "weather.png")
 
 

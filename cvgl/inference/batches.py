@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from cvgl.utils.console import progress
 from cvgl.utils.errors import not_finite
+from cvgl.utils.hardware import Fetch, pinned
 from cvgl.utils.images import ImageSource, Size
 from cvgl.utils.memory import free_memory_bytes, is_out_of_memory
 from cvgl.utils.parallel import chunks, prefetched
@@ -40,26 +42,28 @@ def run_batches(
     batch_size = at_once = max(min(pixels, free_memory_bytes(device) // BYTES_PER_PIXEL) // math.prod(size_px), 1)
 
     def load_batch(some: Sequence[Source]) -> Tensor:
-        return torch.from_numpy(np.stack([load(source) for source in some]))
+        return pinned(torch.from_numpy(np.stack([load(source) for source in some])), device)
 
-    def compute_in_parts(images: Tensor) -> np.ndarray:
+    def start(images: Tensor) -> Fetch:
         nonlocal at_once
         while True:
             try:
-                return np.concatenate(
-                    [compute(as_float(part.to(device))).float().cpu().numpy() for part in images.split(at_once)]
-                )
+                parts = images.to(device, non_blocking=device.type == "cuda").split(at_once)
+                return Fetch(torch.cat([compute(as_float(part)).float() for part in parts]))
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error) or min(at_once, len(images)) == 1:
                     raise
             at_once = min(at_once, len(images)) // 2
 
     batches = chunks(sources, batch_size)
+    started: Iterator[Fetch] = map(start, prefetched(load_batch, batches))
+    if device.type == "cuda":  # the next batch is queued before this one is waited for
+        started = (fetch for fetch, _ in pairwise(chain(started, [None])))  # type: ignore[misc]
     with progress(label, len(sources)) as advance:
-        for some, images in zip(batches, prefetched(load_batch, batches), strict=True):
-            values = compute_in_parts(images)
+        for some, fetch in zip(batches, started, strict=True):
+            values = fetch.result().numpy()
             if (bad := np.argwhere(~np.isfinite(values))).size:
                 source = some[bad[0, 0]]
                 raise not_finite(source if isinstance(source, str | os.PathLike) else "an image")
             yield values
-            advance(len(images))
+            advance(len(some))

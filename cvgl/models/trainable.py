@@ -20,7 +20,7 @@ from cvgl.models.parts.splitting import Splitter
 from cvgl.models.schedule import Progress, TrainingRecipe
 from cvgl.utils.distributed import rank, world_size
 from cvgl.utils.errors import UsageError
-from cvgl.utils.hardware import true_to
+from cvgl.utils.hardware import Fetch, pinned, true_to
 from cvgl.utils.memory import is_out_of_memory
 from cvgl.utils.parallel import prefetched
 
@@ -41,7 +41,7 @@ class Trainable(Method):
 
     supervision: ClassVar[Supervision] = "supervised"
     calibrates: ClassVar[bool] = False  # its uncertainty is fitted on the validation split when training ends
-    not_copied: ClassVar[tuple[str, ...]] = ("table", "splitter", "_load")  # they belong to one training
+    not_copied: ClassVar[tuple[str, ...]] = ("table", "splitter", "_load", "_fetching")  # they belong to one training
     recipe: TrainingRecipe
 
     def attach(self, table: pd.DataFrame, seed: int = 0) -> None:
@@ -120,7 +120,7 @@ class Trainable(Method):
             self._plan(at)
         assert at.plan is not None
         mine = at.plan[at.step - at.plan_start :].chunk(world_size(), dim=-1)[rank()]
-        return Batches(self._load_pinned if self.device.type == "cuda" else self.load_batch, mine.unbind())
+        return Batches(self._load_pinned, mine.unbind())
 
     def _plan(self, at: Progress) -> None:
         first = at.plan is None
@@ -135,8 +135,7 @@ class Trainable(Method):
         at.plan, at.plan_start = torch.tensor(rows[: at.stage_steps - at.step]), at.step
 
     def _load_pinned(self, rows: Tensor) -> dict[str, Tensor]:
-        with torch.cuda.device(self.device):  # a new thread starts on the first GPU
-            return {name: tensor.pin_memory() for name, tensor in self.load_batch(rows).items()}
+        return {name: pinned(tensor, self.device) for name, tensor in self.load_batch(rows).items()}
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         recipe = self.recipe
@@ -166,16 +165,21 @@ class Trainable(Method):
         with torch.autocast(self.device.type, enabled=False):  # methods opt in around their networks
             terms = self.losses(batch)
         stacked = torch.stack(list(terms.values()))
-        values = dict(zip(terms, stacked.tolist(), strict=True))
+        self._fetching = list(terms), Fetch(stacked), self.recipe.lr * factor
+        return stacked.sum()
+
+    def on_before_optimizer_step(self, *_: Any) -> None:
+        """The losses are read only now, so that a GPU has the backward pass to work on meanwhile."""
+        at, (names, losses, lr) = self.progress, self._fetching
+        values = dict(zip(names, losses.result().tolist(), strict=True))
         if broken := [name for name, value in values.items() if not math.isfinite(value)]:
             raise UsageError(
                 f"Training diverged: the {' and '.join(broken)} loss is not finite at step "
                 f"{at.steps_done + 1}. Lower lr (now {self.recipe.lr:g}), or try --precision fp32."
             )
-        self.step_values = {"loss": sum(values.values()), **values, **self.step_values, "lr": self.recipe.lr * factor}
+        self.step_values = {"loss": sum(values.values()), **values, **self.step_values, "lr": lr}
         self.log_dict(self.step_values, prog_bar=True, logger=False, batch_size=self.recipe.batch_size)
         at.step, at.steps_done = at.step + 1, at.steps_done + 1
-        return stacked.sum()
 
     def backward(self, loss: Tensor, *args: Any, **kwargs: Any) -> None:
         with self.splitter.recomputing():

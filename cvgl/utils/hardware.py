@@ -145,3 +145,24 @@ def random_state(device: torch.device) -> torch.Tensor:
 
 def keeping_random_state(device: torch.device) -> AbstractContextManager[None]:
     return torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type)
+
+
+class Fetch:
+    """A tensor on its way to the host. Waiting for it does not wait for the work that is queued after it."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._on_host = tensor.detach().to("cpu", non_blocking=tensor.is_cuda)
+        self._arrived = torch.cuda.current_stream(tensor.device).record_event() if tensor.is_cuda else None
+
+    def result(self) -> torch.Tensor:
+        if self._arrived is not None:
+            self._arrived.synchronize()
+        return self._on_host
+
+
+def pinned(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Ready to be copied to a GPU while that computes."""
+    if device.type != "cuda":
+        return tensor
+    with torch.cuda.device(device):  # a new thread starts on the first GPU
+        return tensor.pin_memory()

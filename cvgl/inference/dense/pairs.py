@@ -31,6 +31,8 @@ PHOTO_CELLS, PHOTO_PX = 200, 256
 HYPOTHESES = Hypotheses.of(24, np.array([0.65, 0.82, 1.04, 1.32]))
 SAMPLED_TILES, KEPT_TILES = 32, 1024
 SETTLED = 3  # of a photo's tiles
+# Wrong pairs reach these. A search's peak only nudges a model's ranking, and a settled layout overrules it.
+CHANCE_Z, CHANCE_SCORE, SEARCH_WEIGHT = 5, 10, 0.25
 
 
 def alignment_evidence(queries: "Images", gallery: "Images", pairs: np.ndarray) -> np.ndarray:
@@ -72,7 +74,7 @@ class PairAligner:
             turn_rad = HYPOTHESES.turns_rad[best[k]]
             pose = look.pose(turn_rad, HYPOTHESES.scales[best[k]], centre)
             settled[k] = self._settled(rgb, look, turn_rad, pose, tiles[k]).score
-        return np.column_stack([z_scores, settled])
+        return SEARCH_WEIGHT * (z_scores - CHANCE_Z).clip(0) + (settled - CHANCE_SCORE).clip(0)
 
     def _settled(self, rgb: np.ndarray, look: Look, turn_rad: float, pose: np.ndarray, tile: int) -> Agreement:
         start = pose @ np.linalg.inv(look.to_grid)
