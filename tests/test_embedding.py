@@ -1,4 +1,5 @@
 import os
+import platform
 import shutil
 
 import numpy as np
@@ -10,9 +11,13 @@ from PIL import Image
 import cvgl
 from cvgl import UsageError
 from cvgl.inference import batches
+from cvgl.inference.decoded import DecodedImages
 from cvgl.inference.embedding import FileEmbedder, load_input
 from cvgl.inference.perturb import Perturbation
 from cvgl.utils import cache, hardware, hashes
+from cvgl.utils.cache import images_dir
+from cvgl.utils.hashes import file_digests
+from cvgl.utils.images import load_resized
 
 pytestmark = pytest.mark.usefixtures("cold_cache")
 
@@ -169,3 +174,75 @@ def test_anything_with_the_protocols_members_is_an_embedder(paths):
 
     embed = FileEmbedder(Corners())
     assert (embed(paths, "street").shape[1], embed(paths, "satellite").shape[1]) == (96, 48)
+
+
+def test_decoded_images_are_shared_bounded_and_mended(town, cold_cache, monkeypatch):
+    paths = sorted(map(str, town.glob("tiles/*")))[:6]
+    plain, decoded = [load_resized(path, (20, 30), "bicubic") for path in paths], []
+    monkeypatch.setattr("cvgl.inference.decoded.load_resized", lambda *given: decoded.append(1) or load_resized(*given))
+
+    def decodings(size_px=(20, 30), order=1):
+        decoded.clear()
+        load = DecodedImages(paths[::order], file_digests(paths[::order]), size_px, "bicubic")
+        images = [load(path) for path in paths]
+        assert size_px != (20, 30) or np.array_equal(images, plain)
+        return len(decoded)
+
+    assert [decodings(), decodings(order=-1)] == [6, 0]
+    (file,) = images_dir().iterdir()
+    file.write_bytes(b"junk" + file.read_bytes()[4:-9])
+    assert [decodings(), decodings()] == [2, 0]
+    monkeypatch.setenv("CVGL_CACHE_GB", "8e-6")  # room for four
+    assert [decodings(), decodings(), decodings((30, 20))] == [6, 2, 6]
+    assert sum(each.stat().st_size for each in images_dir().iterdir()) <= 8000
+    monkeypatch.setattr("cvgl.utils.slots.Slots.put", lambda *_: os.write(-1, b""))
+    assert decodings() == 6
+
+
+def test_a_long_job_compiles_by_itself_and_changed_weights_are_never_served_stale(town, monkeypatch, capsys):
+    pytest.importorskip("onnxscript")
+    model, paths = cvgl.create_model("zeroshot", **tiny("zeroshot")), sorted(town.glob("tiles/*"))[:9]
+    model.precision = "fp32"
+    monkeypatch.setitem(batches.BATCH_PIXELS, model.device.type, 2 * 64**2)
+    plain, eager = model.embed(paths), []
+    assert "Compiling" not in capsys.readouterr().err
+    monkeypatch.setattr("cvgl.inference.compiled.WORTHWHILE_S", 0)
+    monkeypatch.setattr(
+        "cvgl.inference.compiled._timed", lambda compute, images, s=[2, 1]: (compute(images).cpu(), s.pop(0))
+    )
+    np.testing.assert_allclose(model.embed(paths), plain, atol=1e-5)
+    model.backbone.register_forward_hook(lambda *_: eager.append(1))
+    model.embed(paths[:4])
+    assert "Compiling" in capsys.readouterr().err and not eager
+    with torch.no_grad():
+        next(model.parameters()).neg_()
+    assert abs(model.embed(paths[:4]) - plain[:4]).max() > 1e-3 and eager
+
+
+def test_a_network_that_cannot_be_compiled_runs_as_it_is_unless_compiling_was_asked_for(town, monkeypatch, capsys):
+    monkeypatch.setattr(
+        "cvgl.inference.compiled._compiled", lambda *_: lambda images: torch.ones(len(images), 96) / 96**0.5
+    )
+    monkeypatch.setattr("cvgl.inference.compiled.WORTHWHILE_S", 0)
+    monkeypatch.setitem(batches.BATCH_PIXELS, "cpu", 1)
+    path = sorted(town.glob("tiles/*"))[:5]
+    assert cvgl.create_model("zeroshot", **tiny("zeroshot")).embed(path)[-1].std() > 1e-3
+    assert "compiling failed" in capsys.readouterr().err
+    with pytest.raises(UsageError, match="vectors differ"):
+        cvgl.create_model("zeroshot", **tiny("zeroshot", compile=True)).embed(path)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="int8 is for x86")
+def test_int8_is_close_independent_of_the_batch_and_a_precision_of_its_own(town):
+    options = tiny("zeroshot", backbone="test_vit3", device="cpu")
+    exact, rough = (
+        cvgl.bench("zeroshot", "custom", root=town, precision=name, **options)[0] for name in ("fp32", "int8")
+    )
+    assert (exact["precision"], rough["precision"]) == ("fp32", "int8")
+    model, paths, vectors = cvgl.load_model(exact["run"], "cpu"), sorted(town.glob("tiles/*"))[:4], {}
+    for model.precision in ("fp32", "int8"):
+        vectors[model.precision] = model.embed(paths)
+    assert 0.999 < (vectors["fp32"] * vectors["int8"]).sum(1).min() < 1 - 1e-6
+    np.testing.assert_allclose(model.embed(paths[0])[0], vectors["int8"][0], atol=1e-3)
+    with pytest.raises(UsageError, match="cannot train"):
+        cvgl.bench("mfaf", "custom", root=town, precision="int8")

@@ -81,7 +81,7 @@ def test_alignment_and_keypoints_each_place_a_photo_alone(scene, locator, monkey
     with monkeypatch.context() as patch:
         patch.setattr("cvgl.mapping.keypoint_search.match", lambda *_: None)
         aligned = locator.locate(scene / "plain.jpg")
-    monkeypatch.setattr(locator.aligner, "find", lambda *_: [])
+    monkeypatch.setattr(locator.aligner, "find", lambda *_: ([], []))
     matched = locator.locate(scene / "plain.jpg")
     assert aligned.inliers == 0 and GEOD.inv(both.lon, both.lat, aligned.lon, aligned.lat)[2] < 2
     assert matched.inliers > 40 and GEOD.inv(both.lon, both.lat, matched.lon, matched.lat)[2] < 0.3
@@ -242,4 +242,4 @@ def test_a_real_flight_is_placed_on_a_satellite_map_and_strangers_are_not(real_d
         found = locator.locate("untagged.png")
         assert GEOD.inv(found.lon, found.lat, truth.lon, truth.lat)[2] < 40
     for path in sorted(real_data.glob("naip/satellite/*"))[::200]:
-        assert locator.aligner.find(read_photo(path)[0]) == []
+        assert locator.aligner.find(read_photo(path)[0]).fitting == []

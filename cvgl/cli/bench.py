@@ -28,7 +28,7 @@ def bench(
     split: Annotated[str | None, Option(help="test, or val for tuning.")] = None,
     perturb: Annotated[str | None, Option(metavar="NAME:AMOUNT", help="Degrade test images, as in blur:7.")] = None,
     rerank: Rerank = None,
-    precision: Annotated[str | None, Option(help="auto, fp32, bf16 or fp16.")] = None,
+    precision: Annotated[str | None, Option(help="auto, fp32, bf16, fp16, or to evaluate, int8.")] = None,
     seed: Annotated[list[int] | None, Option(help="0 by default; repeatable.")] = None,
     out: Annotated[Path, Option(help="The folder of runs.")] = Path("runs"),
     device: Device = None,

@@ -19,6 +19,7 @@ def locate(
     use_gps: Annotated[float | None, Option(metavar="M", help="Search only this far from each photo's GPS.")] = None,
     tile_size: Annotated[list[float] | None, Option(metavar="M", help="A tile's side in metres; repeatable.")] = None,
     output: Annotated[list[Path] | None, Option(help=".csv, .geojson, .gpx, .kml or .png; repeatable.")] = None,
+    precision: Annotated[str, Option(help="auto, fp32, bf16, fp16, or on a CPU, int8.")] = "auto",
     device: Device = None,
     as_json: AsJson = False,
 ) -> None:
@@ -44,6 +45,7 @@ def locate(
             sequence=sequence,
             every_s=every,
             use_gps_m=use_gps,
+            precision=precision,
         )
     for write in writers:
         write(locations, map)

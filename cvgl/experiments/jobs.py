@@ -89,6 +89,8 @@ def resolve(job: Job, subset: str | None = None) -> Plan:
         raise UsageError("Give --checkpoint (evaluate only) or --init (train from those weights), not both.")
     if job.init and not issubclass(method, Trainable):
         raise UsageError(f"{name} does not train, so --init has no use. Give --checkpoint instead.")
+    if job.precision == "int8" and issubclass(method, Trainable) and not job.checkpoint:
+        raise UsageError("int8 cannot train. Train first, then give the run's model as --checkpoint.")
     source = job.checkpoint or job.init
     source = source and model_file(source)
     card = read_card(source) if source else None

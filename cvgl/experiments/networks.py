@@ -54,7 +54,7 @@ def run_network(
     elif known.trained_on:
         trained_on = " + ".join(known.trained_on)
     embedder.views = sorted({view for task in study.tasks for table in task.tables for view in table.view.unique()})
-    say(f"{name} runs on {hardware.describe()}, in {embedder.precision}.")
+    say(f"{name} runs on {hardware.describe()}, in {embedder.active_precision}.")
     with embedder.borrowed():
         card = stated_card(name, "network", trained_on, seed, ablation, f"source {embedder.structure()[:12]}")
         card.lineage = digest(card.lineage, embedder.weights() if seed is None else None)
@@ -62,8 +62,9 @@ def run_network(
         folder = RunFolder(folder_for(out, identity.prefix, identity.key))
         with folder.locked():
             parameters = sum(parameter.numel() for parameter in embedder.all.parameters())
-            record = folder.read_record() or new_record(identity, embedder.precision, parameters=parameters)
+            record = folder.read_record() or new_record(identity, embedder.active_precision, parameters=parameters)
             questions = [
-                Question.of(study, task, conditions, embedder.options, embedder.precision) for task in study.tasks
+                Question.of(study, task, conditions, embedder.options, embedder.active_precision)
+                for task in study.tasks
             ]
             return Run(folder.path, answer_all(questions, conditions, study, folder, record, lambda: embedder))

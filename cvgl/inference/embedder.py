@@ -1,13 +1,17 @@
 """What inference needs of a model."""
 
 import hashlib
-from collections.abc import Mapping
-from typing import Protocol, runtime_checkable
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from typing import Literal, Protocol, runtime_checkable
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from cvgl.utils.hardware import Precision
 from cvgl.utils.images import Resampling, Size
+
+Compiles = bool | Literal["auto"]
 
 
 @runtime_checkable
@@ -27,6 +31,40 @@ class Embedder(Protocol):
 
     def identity(self) -> str:
         """A hash of everything but the image and its view that a vector depends on."""
+
+
+@runtime_checkable
+class Compilable(Embedder, Protocol):
+    """An `Embedder` that is made of torch modules."""
+
+    @property
+    def active_precision(self) -> Precision: ...
+
+    @property
+    def compiles(self) -> Compiles: ...
+
+    def evaluating(self) -> AbstractContextManager[None]: ...
+
+    def as_module(self, view: str) -> nn.Module:
+        """What `embed_batch` runs while `evaluating`, for a compiler to trace."""
+
+    def state(self) -> object:
+        """Far cheaper than `identity`: it changes whenever this process changes the model."""
+
+
+class OneView(nn.Module):
+    """A function of images, as a module that owns the weights which it uses."""
+
+    def __init__(self, owner: nn.Module, vectors: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.owner, self.vectors, self.training = owner, vectors, False
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.vectors(images)
+
+
+def tensors_state(network: nn.Module) -> tuple[tuple[int, int], ...]:
+    return tuple((id(tensor), tensor._version) for tensor in (*network.parameters(), *network.buffers()))
 
 
 def tensors_digest(tensors: Mapping[str, Tensor]) -> str:

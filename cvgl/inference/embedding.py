@@ -3,11 +3,13 @@
 import os
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
 from cvgl.inference.batches import run_batches
-from cvgl.inference.embedder import Embedder
+from cvgl.inference.compiled import Compiling
+from cvgl.inference.embedder import Compilable, Embedder
 from cvgl.inference.perturb import Perturbation
 from cvgl.utils.cache import Cache
 from cvgl.utils.distributed import from_all, my_share
@@ -78,8 +80,10 @@ def _batches(
     perturbation: Perturbation | None = None,
     label: str | None = None,
 ) -> Iterator[np.ndarray]:
+    plain = partial(model.embed_batch, view=view)
+    compute = Compiling(model, view, len(sources)) if isinstance(model, Compilable) else plain
     return run_batches(
-        lambda images: model.embed_batch(images, view),
+        compute,
         sources,
         lambda source: load_input(model, source, view, perturbation),
         model.input_size(view),

@@ -9,12 +9,12 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from cvgl.inference.embedder import Embedder, augmented_copies, tensors_digest
+from cvgl.inference.embedder import Compilable, Compiles, OneView, augmented_copies, tensors_digest, tensors_state
 from cvgl.utils.errors import UsageError
 from cvgl.utils.hardware import Precision, autocast, true_to
 from cvgl.utils.hashes import digest
 from cvgl.utils.images import Resampling, Size
-from cvgl.utils.options import Inference, Options
+from cvgl.utils.options import Execution, Inference, Options
 from cvgl.utils.source import values_digest
 
 Networks = nn.Module | Mapping[str, nn.Module]
@@ -27,6 +27,7 @@ class NetworkOptions(Options):
     resampling: Inference[Resampling] = "bicubic"
     test_mirror: Inference[bool] = False
     test_rotations: Inference[Literal[1, 2, 4]] = 1
+    compile: Execution[Compiles] = "auto"
 
 
 class NetworkEmbedder:
@@ -40,12 +41,24 @@ class NetworkEmbedder:
         if not all(isinstance(member, nn.Module) for member in members):
             raise UsageError("evaluate takes a torch.nn.Module, or a mapping from each view's name to one.")
         self.all = nn.ModuleList(members)  # type: ignore[arg-type]
-        self.options, self.precision, self.device = options, precision, device
+        self.options, self.active_precision, self.device = options, precision, device
         self.views: list[str] = list(self.by_view or ["drone", "satellite"])  # those that `identity` tries
 
     @property
     def resampling(self) -> Resampling:
         return self.options.resampling
+
+    @property
+    def compiles(self) -> Compiles:
+        return self.active_precision != "int8" and self.options.compile
+
+    def state(self) -> object:
+        return tensors_state(self.all)
+
+    @contextmanager
+    def evaluating(self) -> Iterator[None]:
+        with torch.no_grad(), true_to(self.active_precision):
+            yield
 
     def input_size(self, view: str) -> Size:
         return self.options.view_sizes.get(view, (self.options.image_size, self.options.image_size))
@@ -65,14 +78,21 @@ class NetworkEmbedder:
                 layer.training = training
 
     def embed_batch(self, images: Tensor, view: str) -> Tensor:
+        with self.evaluating():
+            return self.as_module(view)(images)
+
+    def as_module(self, view: str) -> nn.Module:
         if self.by_view and view not in self.by_view:
             raise UsageError(f"The task has {view} images, but there are networks only for {', '.join(self.by_view)}.")
         network = self.by_view[view] if self.by_view else self.all[0]
-        if isinstance(network, Embedder):  # one of cvgl's own models, which sees to its own copies and precision
-            return network.embed_batch(images, view)
-        copies = augmented_copies(images, self.options.test_rotations, self.options.test_mirror)
-        with torch.no_grad(), true_to(self.precision):
+        if isinstance(network, Compilable):  # one of cvgl's own models, which sees to its own copies and precision
+            return network.as_module(view)
+
+        def summed(images: Tensor) -> Tensor:
+            copies = augmented_copies(images, self.options.test_rotations, self.options.test_mirror)
             return F.normalize(torch.stack([self._vectors(network, copy) for copy in copies]).sum(0))
+
+        return OneView(network, summed)
 
     def structure(self) -> str:
         """A hash of the layers' code, settings and hooks, without their weights."""
@@ -89,14 +109,14 @@ class NetworkEmbedder:
             probe = torch.rand(2, 3, *self.input_size(view), generator=torch.Generator().manual_seed(0))
             probe[1] = probe[1, :, :1, :1].lerp(probe[1].sort(-1).values, 0.5)  # smooth, as photos are
             answers[view] = self.embed_batch(probe.to(self.device), view)
-        options = self.options.model_dump()
+        options = self.options.model_dump(exclude={"compile"})
         return digest(
-            self.structure(), self.weights(), tensors_digest(answers), options, self.precision, self.device.type
+            self.structure(), self.weights(), tensors_digest(answers), options, self.active_precision, self.device.type
         )
 
     def _vectors(self, network: nn.Module, images: Tensor) -> Tensor:
         dtype = next((weight.dtype for weight in network.parameters() if weight.is_floating_point()), images.dtype)
-        with autocast(self.device, self.precision):
+        with autocast(self.device, self.active_precision):
             vectors = network(images.to(dtype).contiguous())
         if (
             not isinstance(vectors, Tensor)

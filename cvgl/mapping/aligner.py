@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from torch import Tensor
@@ -36,6 +36,11 @@ class Alignment:
     cell_m: float
 
 
+class Findings(NamedTuple):
+    fitting: list[Alignment]  # the one place that a photo fits, or none, or the several that fit it about as well
+    doubtful: list[Alignment]  # if there is none: the best that were tried
+
+
 Posed = TypeVar("Posed", Candidate, Alignment)
 
 
@@ -43,8 +48,7 @@ class Aligner:
     def __init__(self, pyramid: Pyramid) -> None:
         self.pyramid, self.tiles = pyramid, cache(Tiles)
 
-    def find(self, photo: Photo, area: Area | None = None) -> list[Alignment]:
-        """The one place that the photo fits, or none, or the several that fit it about as well."""
+    def find(self, photo: Photo, area: Area | None = None) -> Findings:
         tried: list[Alignment] = []
         for look, candidates in self._searches(photo, area):
             distinct = _distinct(photo, candidates, SETTLED)
@@ -52,8 +56,9 @@ class Aligner:
             verified = self._verify_best(photo, _distinct(photo, settled, VERIFIED))
             tried = _distinct(photo, sorted(tried + verified, key=_by_score), VERIFIED)
             if tried and _convinces(tried[0].agreement):
-                return [each for each in tried if each.agreement.score > RIVAL_SHARE * tried[0].agreement.score]
-        return []
+                least = RIVAL_SHARE * tried[0].agreement.score
+                return Findings([each for each in tried if each.agreement.score > least], [])
+        return Findings([], [each for each in tried if each.agreement.score > 0])
 
     def confirm(self, photo: Photo, expected: np.ndarray) -> Alignment | None:
         """At one expected place, far less evidence is convincing than over a whole map."""

@@ -17,6 +17,7 @@ from cvgl.models.zeroshot import ZeroShot
 from cvgl.utils.hardware import default_device
 
 CANDIDATES = 12
+MOST_UNASKED_M2 = 3e6  # on a larger map, one stray photo would stall a flight for a second index
 SURE_INLIERS = 40  # no further candidate is tried
 CONTEXT = 1.75  # a candidate is verified on this much more ground than its tile
 VIEW_PX = (384, 900)
@@ -28,6 +29,10 @@ class KeypointSearch:
     def __init__(self, raster: Raster, model: Embedder | None, tile_sizes_m: Sequence[float] | None) -> None:
         self.raster, self.given_model, self.tile_sizes_m = raster, model, tile_sizes_m
         self._view_keypoints = lru_cache(64)(self._detect_on_map)
+        asked = model is not None or bool(tile_sizes_m)
+        self.tries_tiles = asked or np.ptp(raster.corners_m, axis=0).prod() <= MOST_UNASKED_M2
+        if asked:
+            _ = self.index  # otherwise it waits for a photo that needs it
 
     @cached_property
     def model(self) -> Embedder:
@@ -43,9 +48,10 @@ class KeypointSearch:
         m_per_px = np.sqrt(area(outline_m) / area(usable_outline(to_ground, photo.size_px)))
         return self._on_view(photo, outline_m.mean(0), 1.1 * np.ptp(outline_m, axis=0).max(), m_per_px, {})
 
-    def anywhere(self, photo: Photo, within: Area | None) -> Match | None:
-        best, detected = None, dict[float, Keypoints]()
-        for tile in self.index.likely_tiles(photo, CANDIDATES, within):
+    def anywhere(self, photo: Photo, within: Area | None, guesses: Sequence[np.ndarray]) -> Match | None:
+        """About some guessed poses, and then on the likeliest tiles."""
+        best, detected = _better(*(self.about(photo, pose) for pose in guesses)), dict[float, Keypoints]()
+        for tile in self.index.likely_tiles(photo, CANDIDATES, within) if self.tries_tiles and not best else ():
             best = _better(best, self._on_view(photo, tile[:2], CONTEXT * tile[2], photo.m_per_px, detected))
             if best and len(best.photo_px) >= SURE_INLIERS:
                 break

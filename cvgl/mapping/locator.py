@@ -21,7 +21,7 @@ from cvgl.models.storage import load_model
 from cvgl.utils.console import progress
 from cvgl.utils.errors import UsageError
 from cvgl.utils.files import StrPath
-from cvgl.utils.hardware import default_device
+from cvgl.utils.hardware import check_precision, default_device
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,7 @@ class Locator:
         model: Align | Embedder | StrPath | None = None,
         tile_sizes_m: Sequence[float] | None = None,
         use_gps_m: float | None = None,
+        precision: str = "auto",
     ) -> None:
         if use_gps_m is not None and not use_gps_m > 0:
             raise UsageError(f"--use-gps takes a positive radius in metres; got {use_gps_m:g}.")
@@ -64,9 +65,7 @@ class Locator:
             KeypointSearch(self.raster, proposer, tile_sizes_m),
             method.recipe.keypoints,
         )
-        if proposer is not None or tile_sizes_m:
-            _ = self.keypoints.index  # otherwise it waits for a photo that needs it
-        method.network.precision = method.precision
+        method.network.precision = method.precision if precision == "auto" else check_precision(precision)
         self.aligner = Aligner(Pyramid(self.raster, method.network))
 
     def locate(self, path: StrPath, near: Sequence[float] | None = None, radius_m: float | None = None) -> Location:
@@ -125,9 +124,12 @@ class Locator:
         return tracker.bridge(photo, expected)
 
     def _searched(self, photo: Photo, area: Area | None) -> Placement | str:
-        if fitting := self.aligner.find(photo, area):
+        fitting, doubtful = self.aligner.find(photo, area)
+        if fitting:
             return self._refined(photo, fitting[0]) if len(fitting) == 1 else "several parts of the map match it"
-        found = self.keypoints.anywhere(photo, area) if self.uses_keypoints else None
+        found = None
+        if self.uses_keypoints:
+            found = self.keypoints.anywhere(photo, area, [PLAN_TO_GROUND @ each.pose for each in doubtful])
         return Placement(photo, found.homography, found) if found else "no part of the map matches it"
 
     def _area(self, near: Sequence[float] | None, radius_m: float | None) -> Area | None:
@@ -178,10 +180,11 @@ def locate(
     sequence: bool | None = None,
     every_s: float = 1,
     use_gps_m: float | None = None,
+    precision: str = "auto",
 ) -> list[Location]:
     """As `cvgl locate`. `near` is (lat, lon)."""
     paths = photo_files([photos] if isinstance(photos, str | os.PathLike) else photos)
-    locator, locations = Locator(map, checkpoint, tile_sizes_m, use_gps_m), []
+    locator, locations = Locator(map, checkpoint, tile_sizes_m, use_gps_m, precision), []
     answers = sum(frame_count(path, every_s) if is_video(path) else 1 for path in paths)
     with progress("Locating", answers) as advance:
         for location in locator.locate_all(paths, near, radius_m, sequence, every_s):

@@ -3,7 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -116,7 +116,7 @@ class Method(LightningModule):
     def active_precision(self) -> Precision:
         return self.fixed_precision or self.precision or native_precision(self.device)
 
-    def autocast(self) -> torch.autocast:
+    def autocast(self) -> AbstractContextManager[Any]:
         return autocast(self.device, self.active_precision)
 
     @contextmanager

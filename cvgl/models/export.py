@@ -1,28 +1,18 @@
 """A retrieval model as an ONNX file."""
 
 import copy
-import logging
-import warnings
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
+from cvgl.inference.compiled import onnx_program
 from cvgl.models.retrieval import RetrievalMethod
 from cvgl.utils.errors import UsageError, require
 from cvgl.utils.files import atomic
 
 LEAST_COSINE = 0.999
 MAX_BYTES = 2**31  # of one ONNX file
-
-
-class _OneView(nn.Module):
-    def __init__(self, model: RetrievalMethod, view: str) -> None:
-        super().__init__()
-        self.model, self.view = model, view
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.model.vectors(images, self.view)
 
 
 def export_onnx(model: RetrievalMethod, path: Path, view: str = "drone") -> None:
@@ -34,24 +24,13 @@ def export_onnx(model: RetrievalMethod, path: Path, view: str = "drone") -> None
     if sum(tensor.nbytes for tensor in model.state_dict().values()) >= MAX_BYTES:
         raise UsageError(f"The model is over ONNX's limit of {MAX_BYTES:,} bytes in one file.")
     _, onnxruntime = (require(name, "Exporting", extra="onnx") for name in ("onnxscript", "onnxruntime"))
-    network = _OneView(copy.deepcopy(model).to("cpu", memory_format=torch.contiguous_format), view).eval()
-    network.model.precision = "fp32"
+    model = copy.deepcopy(model).to("cpu", memory_format=torch.contiguous_format).eval()
+    model.precision = "fp32"
     # Smooth images: a network can be unstable on noise, where rounding changes the order of its patches.
     coarse = torch.rand(3, 3, 8, 8, generator=torch.Generator().manual_seed(0))
     images = nn.functional.interpolate(coarse, model.input_size(view), mode="bilinear")
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        expected = network(images).numpy()
-        program = torch.onnx.export(
-            network,
-            (images[:2],),
-            input_names=["images"],
-            output_names=["vectors"],
-            dynamic_shapes=({0: torch.export.Dim("batch")},),
-            dynamo=True,
-            verbose=False,
-        )
-    assert program is not None
+    expected = model.embed_batch(images, view).numpy()
+    program = onnx_program(model.as_module(view), images[:2], dynamic_shapes=({0: torch.export.Dim("batch")},))
     program.model.metadata_props.update(method=model.card.method, view=view, resampling=model.resampling)
     with atomic(path) as partial:
         program.save(partial, external_data=False)

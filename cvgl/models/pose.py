@@ -10,6 +10,7 @@ from torch import Tensor
 
 from cvgl.geometry import Fix, Frame, Map
 from cvgl.geometry.fix import radius_holding
+from cvgl.inference.embedder import tensors_state
 from cvgl.models.base import Method
 from cvgl.models.parts.search import Evidence, best_offset
 from cvgl.utils.errors import UsageError, not_finite
@@ -40,7 +41,7 @@ class PoseMethod(Method):
 
     def encoded(self, map: Map) -> Any:
         """The latest map's encoding is kept for as long as the model stays as it is."""
-        state = (self.device, self.active_precision, [(id(p), p._version) for p in self.parameters()])
+        state = (self.device, self.active_precision, tensors_state(self))
         if self._encoded is None or self._encoded[0] is not map or self._encoded[1] != state:
             self._encoded = map, state, self.encode_map(map)
         return self._encoded[2]

@@ -3,6 +3,7 @@
 import inspect
 import os
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -12,12 +13,12 @@ from PIL import Image
 from pydantic import Field
 from torch import Tensor
 
-from cvgl.inference.embedder import augmented_copies
+from cvgl.inference.embedder import Compiles, OneView, augmented_copies, tensors_state
 from cvgl.inference.embedding import embed_images
 from cvgl.models.base import Method
 from cvgl.models.parts.backbone import Backbone, BackboneRecipe, Features
 from cvgl.utils.images import ImageSource, Resampling, Size
-from cvgl.utils.options import Inference, Network
+from cvgl.utils.options import Execution, Inference, Network
 
 Side = Annotated[int, Field(ge=16, le=4096)]
 
@@ -28,6 +29,7 @@ class RetrievalRecipe(BackboneRecipe):
     test_size: Inference[Side | None] = None  # in place of image_size; other views are scaled alike
     test_mirror: Inference[bool] = False  # add the embedding of the left-right mirror image
     test_rotations: Inference[Literal[1, 2, 4]] = 1  # add the embeddings of this many evenly spaced turns
+    compile: Execution[Compiles] = "auto"
 
     def training_size(self, view: str) -> Size:
         return self.view_sizes.get(view, (self.image_size, self.image_size))
@@ -83,6 +85,17 @@ class RetrievalMethod(Method):
     @property
     def resampling(self) -> Resampling:
         return self.recipe.resampling
+
+    @property
+    def compiles(self) -> Compiles:
+        """Not for the passes within a training, whose weights keep changing, nor in int8."""
+        return not self.training and self.active_precision != "int8" and self.recipe.compile
+
+    def as_module(self, view: str) -> OneView:
+        return OneView(self, partial(self.vectors, view=view))
+
+    def state(self) -> object:
+        return tensors_state(self), self.recipe.model_dump_json(), self.active_precision, self.device
 
     def input_size(self, view: str) -> Size:
         height, width = self.recipe.training_size(view)

@@ -28,7 +28,7 @@ class TrainingRecipe(Options):
     validations: Execution[NonNegativeInt] = 4  # points of the validation curve, where there is a split
     micro_batch: Execution[PositiveInt | Literal["auto"] | None] = "auto"  # images in one pass; None: all
     grad_checkpointing: Execution[bool] = False  # False leaves it to `micro_batch=auto`
-    compile: Execution[bool] = False
+    compile: Execution[bool | Literal["auto"]] = "auto"  # which leaves training steps as they are
 
     def lr_factor(self, step: int, steps: int) -> float:
         warmup_steps = max(self.warmup * steps, self.warmup_steps)

@@ -31,7 +31,7 @@ def fit(
     """Train on a table or a data module, going on from `checkpoint` if it exists. Returns the seconds spent."""
     device, resumable, display = hardware.default_device(), Resumable(checkpoint), Display()
     model.to(device)
-    if model.recipe.compile:
+    if model.recipe.compile is True:
         getattr(model, "backbone", model).compile()
     several = world_size() > 1
     logging.getLogger("pytorch_lightning").setLevel(logging.WARNING)

@@ -6,15 +6,16 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast, get_args
 
 import torch
 
 from cvgl.utils.console import warn
 from cvgl.utils.distributed import world_size
-from cvgl.utils.errors import UsageError
+from cvgl.utils.errors import UsageError, unknown
+from cvgl.utils.int8 import Int8Linears
 
-Precision = Literal["fp32", "bf16", "fp16"]
+Precision = Literal["fp32", "bf16", "fp16", "int8"]
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 DEVICE_SETTING = "CVGL_DEVICE"  # in the environment, so that the processes of a launch inherit it
 NVIDIA_GPUS = Path("/proc/driver/nvidia/gpus")
@@ -98,16 +99,25 @@ def native_precision(device: torch.device) -> Precision:
     return "bf16" if features.get("avx512_bf16") or features.get("amx_bf16") else "fp32"
 
 
-def check_precision(precision: str) -> None:
+def check_precision(precision: str) -> Precision:
+    if precision not in ("auto", *get_args(Precision)):
+        raise unknown("precision", precision, ("auto", *get_args(Precision)))
     if precision == "fp16" and default_device().type != "cuda":
         raise UsageError("--precision fp16 needs a CUDA GPU. Otherwise use auto, fp32 or bf16.")
+    if precision == "int8" and (
+        default_device().type != "cpu" or platform.machine().lower() not in ("x86_64", "amd64")
+    ):
+        raise UsageError("--precision int8 is for x86 CPUs. Add --device cpu, or use auto.")
+    return native_precision(default_device()) if precision == "auto" else cast(Precision, precision)
 
 
 def chosen_precision(asked: Precision | Literal["auto"]) -> Precision:
     return native_precision(default_device()) if asked == "auto" else asked
 
 
-def autocast(device: torch.device, precision: Precision) -> torch.autocast:
+def autocast(device: torch.device, precision: Precision) -> AbstractContextManager[Any]:
+    if precision == "int8":
+        return Int8Linears()
     if precision == "fp32":
         return torch.autocast(device.type, enabled=False)
     return torch.autocast(device.type, DTYPES[precision])
