@@ -13,6 +13,7 @@ from cvgl.datasets.demo.moon import DemoMoon
 from cvgl.datasets.yutu2 import YuTu2
 from cvgl.evaluation.rover import localizer
 from cvgl.models import WARG
+from cvgl.models.parts.backbone import Backbone
 from cvgl.models.parts.search import project, sliding_max
 from cvgl.models.parts.terrain import back_project
 from cvgl.models.warg.alignment import agreement
@@ -199,3 +200,21 @@ def test_degrading_comes_at_full_size_and_as_strongly_as_the_authors_library_mak
         for written in (False, True)
     ]
     assert grain[0].max() > 0.15 > 0.06 > grain[1].max()
+
+
+def test_panoramas_reuse_the_single_frames_work_and_validations_the_frozen_backbones(traverse, monkeypatch):
+    passes, levels = [], Backbone.levels
+    monkeypatch.setattr(
+        Backbone, "levels", lambda self, images, *rest: passes.append(len(images)) or levels(self, images, *rest)
+    )
+
+    def bench(out, **changes):
+        passes.clear()
+        options = tiny("warg", search_radius=12.5, max_steps=2, batch_size=2, **changes)
+        return [each["metrics"] for each in cvgl.bench("warg", "yutu2", root=traverse, out=out, **options)], sum(passes)
+
+    (single, panorama), images = bench("both")
+    assert bench("validated", validations=2) == ([single, panorama], images)
+    monkeypatch.setattr("cvgl.evaluation.rover.shares_evidence", lambda _: False)
+    apart, more_images = bench("apart")
+    assert apart == [single, panorama] and more_images >= images + 8

@@ -140,6 +140,7 @@ class Rover(BaseTask):
 
     search_radius_m: float
     by_stop: bool = False  # all views of a stop make one estimate
+    has_panorama: bool = False  # another task puts these frames by stop
 
     def searched(self) -> int:
         return self.queries.map_id.nunique()

@@ -58,6 +58,7 @@ class RoverDataset(Dataset):
             if (errors_m.max() - errors_m.min()).max(axis=None) > MAX_PRIOR_SPREAD_M:
                 warn(f"The {split} split has no panorama task: the priors of a stop's views do not share one error.")
             else:
+                tasks[-1].has_panorama = True
                 tasks.append(Rover("rover", queries, radius_m, by_stop=True, subset="panorama", split=split))
         return tasks
 

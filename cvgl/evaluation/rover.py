@@ -14,21 +14,50 @@ from cvgl.evaluation.tiles import TileLocalizer
 from cvgl.geometry import Fix, Frame, Map
 from cvgl.inference.perturb import Perturbation, for_view
 from cvgl.metrics.summary import position_outcomes
+from cvgl.models.pose import PoseMethod
 from cvgl.utils.console import progress
 from cvgl.utils.distributed import from_all, my_share
 from cvgl.utils.parallel import prefetched
 
 Localize = Callable[[Sequence[Frame], Map], Fix]
+Answer = tuple[int, np.ndarray, float, bool, float]  # row, position, uncertainty, placed, and the map's metres a pixel
 
 
 class RoverEvaluator(Evaluator):
     error = "median_m"
 
+    def __init__(self, model: Any, cached: bool = True) -> None:
+        super().__init__(model, cached)
+        self.panoramas: dict[object, list[Answer]] = {}  # found along with single frames
+
     def predict(self, task: Rover, conditions: Conditions) -> Predictions:
-        started = time.perf_counter()
-        predictions = _place_frames(localizer(self.model), task, conditions.perturbation)
-        predictions.images_per_s = len(task.queries) / (time.perf_counter() - started)
+        started, key = time.perf_counter(), ((*task.queries.identity, task.search_radius_m), conditions.perturbation)
+        if task.by_stop and key in self.panoramas:
+            return _predictions(task, self.panoramas.pop(key))
+        both = task.has_panorama and self.cached and shares_evidence(self.model)
+        queries, localize, answers, together = task.queries.reset_index(drop=True), localizer(self.model), [], []
+        for rows, frames, map in framed_groups(queries, task.by_stop or both, conditions.perturbation, "Localizing"):
+            if both:
+                fixes, fix = self.model.localize_stop(frames, map)
+                answers += [
+                    _answer(row, frame, frame, own, map)
+                    for row, frame, own in zip(rows.index, frames, fixes, strict=True)
+                ]
+            else:
+                fix = localize(frames, map)
+            (together if both else answers).extend(
+                _answer(row, frame, frames[0], fix, map) for row, frame in zip(rows.index, frames, strict=True)
+            )
+        if both:
+            self.panoramas[key] = together
+        predictions = _predictions(task, answers)
+        predictions.images_per_s = len(queries) / (time.perf_counter() - started)
         return predictions
+
+
+def shares_evidence(model: Any) -> bool:
+    """Whether `localize_stop` speaks for it. A method may have a `localize` of its own."""
+    return getattr(type(model), "localize", None) is PoseMethod.localize
 
 
 def localizer(model: Any) -> Localize:
@@ -67,19 +96,22 @@ def framed_groups(
             advance(1)
 
 
-def _place_frames(localize: Localize, task: Rover, perturbation: Perturbation | None) -> Predictions:
-    queries, answers = task.queries.reset_index(drop=True), []
-    for rows, frames, map in framed_groups(queries, task.by_stop, perturbation, "Localizing"):
-        fix = localize(frames, map)
-        correction_m = 0 if fix.position_m is None else fix.position_m - frames[0].prior_m[:2]
-        m_per_px = map.side_m() / map.image.shape[1]
-        answers += [
-            (row, frame.prior_m[:2] + correction_m, fix.uncertainty_m or np.nan, fix.placed, m_per_px)
-            for row, frame in zip(rows.index, frames, strict=True)
-        ]
+def _answer(row: int, frame: Frame, placed: Frame, fix: Fix, map: Map) -> Answer:
+    """A frame moves from its prior as the frame that was `placed` did."""
+    correction_m = 0 if fix.position_m is None else fix.position_m - placed.prior_m[:2]
+    return (
+        row,
+        frame.prior_m[:2] + correction_m,
+        fix.uncertainty_m or np.nan,
+        fix.placed,
+        map.side_m() / map.image.shape[1],
+    )
+
+
+def _predictions(task: Rover, answers: list[Answer]) -> Predictions:
     in_order = sorted((answer for part in from_all(answers) for answer in part), key=lambda answer: answer[0])
     _, position_m, uncertainty_m, placed, map_m_per_px = (np.array(column) for column in zip(*in_order, strict=True))
-    error_m = np.linalg.norm(position_m - queries[["x_m", "y_m"]].to_numpy(), axis=1)
+    error_m = np.linalg.norm(position_m - task.queries[["x_m", "y_m"]].to_numpy(), axis=1)
     details = {"position_m": position_m, "uncertainty_m": uncertainty_m, "placed": placed}
     # A frame that is not placed claims nothing, so no radius of its holds the truth.
     coverage = {"coverage": 100.0 * (error_m <= uncertainty_m)} if np.isfinite(uncertainty_m).any() else {}

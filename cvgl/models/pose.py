@@ -56,19 +56,34 @@ class PoseMethod(Method):
         frames = [frame] if isinstance(frame, Frame) else list(frame)
         if not frames:
             raise UsageError("localize needs at least one frame.")
-        radius_m = frames[0].search_radius_m
+        return self._fix(frames[0], self._weigh_all(frames, map))
+
+    def localize_stop(self, frames: Sequence[Frame], map: Map) -> tuple[list[Fix], Fix]:
+        """What `localize` gives for each view alone and for all together, for the work of one of those."""
+        evidence = self._weigh_all(frames, map)
+        return [self._fix(frame, [own]) for frame, own in zip(frames, evidence, strict=True)], self._fix(
+            frames[0], evidence
+        )
+
+    def _axis_m(self, frame: Frame) -> Tensor:
+        return torch.linspace(-frame.search_radius_m, frame.search_radius_m, self.recipe.grid_size, device=self.device)
+
+    def _weigh_all(self, frames: Sequence[Frame], map: Map) -> list[Evidence | None]:
         with self.evaluating():
-            axis_m = torch.linspace(-radius_m, radius_m, self.recipe.grid_size, device=self.device)
-            views = [view for each in frames if (view := self.weigh(each, map, self.encoded(map), axis_m))]
-            if not views:
-                return Fix(None, reason=NO_TERRAIN)
+            return [self.weigh(frame, map, self.encoded(map), self._axis_m(frames[0])) for frame in frames]
+
+    def _fix(self, frame: Frame, evidence: Sequence[Evidence | None]) -> Fix:
+        views, axis_m = list(filter(None, evidence)), self._axis_m(frame)
+        if not views:
+            return Fix(None, reason=NO_TERRAIN)
+        with self.evaluating():
             offset_m, logits = best_offset(views, axis_m, self.recipe.refine)
         if not logits.isfinite().all():
             raise not_finite("a frame")
         sharpness, scale = self.calibration_for(len(views))
         probability = (sharpness * logits.cpu().double()).flatten().softmax(0).view(logits.shape).numpy()
-        axis, offset, (x_m, y_m) = axis_m.cpu().double().numpy(), offset_m.cpu().double().numpy(), frames[0].prior_m[:2]
-        fix = Fix(frames[0].prior_m[:2] + offset, None, probability, x_m + axis, y_m + axis)
+        axis, offset, (x_m, y_m) = axis_m.cpu().double().numpy(), offset_m.cpu().double().numpy(), frame.prior_m[:2]
+        fix = Fix(frame.prior_m[:2] + offset, None, probability, x_m + axis, y_m + axis)
         return replace(fix, uncertainty_m=scale * radius_holding(fix, probability))
 
     def calibration_for(self, views: int) -> Sequence[float]:

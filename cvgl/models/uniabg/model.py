@@ -10,6 +10,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 from torch import Tensor
 
 from cvgl.inference.batches import as_float
+from cvgl.inference.embedder import tensors_digest
 from cvgl.models.dac import DAC, DACRecipe
 from cvgl.models.parts.augment import PER_VIEW
 from cvgl.models.parts.losses import symmetric_info_nce
@@ -57,7 +58,7 @@ class UniABG(DAC):
     revision = 1
     supervision = "unsupervised"
     presets = shipped_presets("uniabg")
-    not_copied = (*DAC.not_copied, "initial_state", "adversary")
+    not_copied = (*DAC.not_copied, "initial_state", "adversary", "_extracted")
     recipe: UniABGRecipe
 
     def attach(self, table: pd.DataFrame, seed: int = 0) -> None:
@@ -67,6 +68,7 @@ class UniABG(DAC):
         self.tile_rows, self.drone_rows = np.flatnonzero(~self.is_drone), np.flatnonzero(self.is_drone)
         self.initial_state = {name: tensor.to("cpu", copy=True) for name, tensor in self.state_dict().items()}
         self.adversary = Adversary(self.backbone.pooled_channels)
+        self._extracted = "", torch.empty(0), torch.empty(0)
 
     def on_fit_start(self) -> None:
         super().on_fit_start()
@@ -108,7 +110,10 @@ class UniABG(DAC):
             return np.stack([rows, rows], axis=1)
         if "colours" not in self.progress.extra:
             self.progress.extra["colours"] = self.compute_rows(self.tile_rows, colour_statistics, None, "area").mean(0)
-        tiles, drones = self._features(self.tile_rows), self._features(self.drone_rows)
+        # An epoch at a rate of zero, as the paper's first is, may leave the network as it was.
+        if (weights := tensors_digest(self.backbone.state_dict())) != self._extracted[0]:
+            self._extracted = weights, self._features(self.tile_rows), self._features(self.drone_rows)
+        _, tiles, drones = self._extracted
         return self._plan_bridging(tiles, drones, rng) if self.round < 0 else self._plan_round(tiles, drones, rng)
 
     def _plan_bridging(self, tiles: Tensor, drones: Tensor, rng: np.random.Generator) -> np.ndarray:
@@ -127,7 +132,10 @@ class UniABG(DAC):
         tiles, drones = self._centred(tiles), self._centred(drones)
         if recipe.hgfc:
             clusters = self._cluster(drones)
-            pseudo_views = self._centred(self._features(self.drone_rows, pseudo=True))
+            # Noise has no vote, so its pseudo views count only towards a mean.
+            voting = torch.ones_like(clusters, dtype=torch.bool) if recipe.center_views else clusters >= 0
+            pseudo_views = torch.zeros_like(drones)
+            pseudo_views[voting] = self._centred(self._features(self.drone_rows[voting.cpu().numpy()], pseudo=True))
             tau = recipe.tau if recipe.voting == "paper" else None
             chosen, confidence = filtered_pairs(drones, pseudo_views, tiles, clusters, recipe.k, tau)
             chosen[confidence < recipe.min_confidence - recipe.confidence_step * self.round] = -1

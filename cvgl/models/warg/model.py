@@ -1,7 +1,7 @@
 """WARG: aligns a graph of the rover's terrain with the map, to find the camera."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Literal
 
 import numpy as np
@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from cvgl.geometry import Frame, Map
 from cvgl.inference.batches import as_float
 from cvgl.models.parts.backbone import Backbone, BackboneRecipe
+from cvgl.models.parts.frozen import FrozenOutputs
 from cvgl.models.parts.losses import learned_logit_scale
 from cvgl.models.parts.samplers import cycle
 from cvgl.models.parts.search import Evidence
@@ -56,7 +57,8 @@ class WARG(Trainable, PoseMethod):
     revision = 2
     calibrates = True
     presets = shipped_presets("warg")
-    not_copied = (*Trainable.not_copied, "_encoded")
+    not_copied = (*Trainable.not_copied, "_encoded", "_frozen")
+    _frozen: FrozenOutputs | None = None  # during a training, which validates on the same images again and again
     recipe: WARGRecipe
 
     def build(self) -> None:
@@ -98,7 +100,12 @@ class WARG(Trainable, PoseMethod):
         return self.encoders[-1 if view == "map" else 0]([level.float() for level in levels], size_px)
 
     def encode(self, rgb: np.ndarray, view: View) -> list[Tensor]:
-        pyramid = self(as_float(torch.tensor(resize(rgb, self.size_px(view)), device=self.device)[None]), view)
+        pixels = resize(rgb, self.size_px(view))
+        images = as_float(torch.tensor(pixels, device=self.device)[None])
+        if self._frozen is None:
+            pyramid = self(images, view)
+        else:
+            pyramid = self.decode(self._frozen.of(images, self.frozen_levels), len(pixels), view)
         if not all(level.sum().isfinite() for level in pyramid):
             raise not_finite(f"a {view} image")
         return pyramid
@@ -158,7 +165,11 @@ class WARG(Trainable, PoseMethod):
                 "map_side_m": np.array(map.side_m(frame.prior_m[2]), np.float32),
             }
 
-        self._load = load
+        self._load, self._frozen = load, FrozenOutputs()
+
+    def on_fit_end(self) -> None:
+        super().on_fit_end()
+        self._frozen = None
 
     def plan_epoch(self, rng: np.random.Generator) -> np.ndarray:
         size = self.recipe.batch_size
@@ -180,7 +191,11 @@ class WARG(Trainable, PoseMethod):
         maps, images = self._rescaled(maps), self._rescaled(self._degraded(as_float(batch["images"])))
         seeds = torch.randint(2**31, (len(images),))
         positions_m = self._candidates() * batch["map_side_m"][:, None, None]
-        shared_map = self(maps, "map") if recipe.share_map else None
+        repeats = recipe.augmentation == "none" and not recipe.min_size
+        levels_of = (
+            partial(self._frozen.of, compute=self.frozen_levels) if self._frozen and repeats else self.frozen_levels
+        )
+        shared_map = self.decode(levels_of(maps), maps.shape[-1], "map") if recipe.share_map else None
         depth = len(self.levels)
 
         def frame_losses(*frames: Tensor) -> tuple[Tensor]:
@@ -192,7 +207,7 @@ class WARG(Trainable, PoseMethod):
 
         inputs = [tensor[mine] for tensor in (batch["depth_m"], batch["unit_to_ray"], projection, positions_m, seeds)]
         # The frozen backbone stays outside, so that it is never computed twice.
-        inputs += self.frozen_levels(images[mine]) + ([] if shared_map else self.frozen_levels(maps[mine]))
+        inputs += levels_of(images[mine]) + ([] if shared_map else levels_of(maps[mine]))
         ((surprise,),) = self.splitter([(frame_losses, inputs)])
         names = ["all_strides", *(f"stride_{stride}" for stride in self.strides)]
         return dict(zip(names, surprise.mean(0), strict=True))
