@@ -5,15 +5,18 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import growth, harness, maps, memory, retrieval, rover, training
+from benchmarks import growth, harness, maps, memory, networks, retrieval, rover, training
 from cvgl.utils.console import stderr
 
 CASES = [
     retrieval.commands,
     retrieval.scanning,
-    retrieval.decoding,
-    retrieval.evaluation,
+    networks.feeding,
+    networks.evaluation,
+    networks.int8,
     retrieval.scoring,
+    retrieval.vigor,
+    retrieval.reranking,
     retrieval.clustering,
     training.training,
     memory.card,

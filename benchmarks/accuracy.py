@@ -1,29 +1,27 @@
 """python -m benchmarks.accuracy CASE: trainings and checks that take too long for the tests.
 
 lunar           WARG's quick preset through each rover adapter, and its search against the exhaustive one
-locate DIR...   `cvgl locate` on flights: each has map.tif, photos/, and truth.csv (photo, lat, lon) or GPS tags
+locate DIR...   `align` on `flight` datasets
+large SET DIR...  the same, on 25 square kilometres that are filled with the tiles of the `custom` dataset SET
 """
 
 import argparse
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyproj
 import torch
 
 import cvgl
+from benchmarks.large_map import paste_flights
 from cvgl.datasets.demo.moon import STOPS
-from cvgl.mapping.locator import Locator
+from cvgl.evaluation.predictions import Predictions
 from cvgl.registry import dataset_class
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import fabricate
-
-GEOD = pyproj.Geod(ellps="WGS84")
 
 
 def lunar(folder: Path) -> None:
@@ -51,27 +49,32 @@ def lunar(folder: Path) -> None:
         print(f"{dataset}: the search found the exhaustive search's best on {sum(agreed)} of {len(agreed)} frames")
 
 
-def locate(flights: list[Path]) -> None:
+def locate(flights: list[Path], out: Path) -> None:
     for flight in flights:
-        started = time.perf_counter()
-        locator, truth_file = Locator(flight / "map.tif"), flight / "truth.csv"
-        index_s, started = time.perf_counter() - started, time.perf_counter()
-        found = [locator.locate(path) for path in sorted(flight.glob("photos/*"))]
-        each_s, placed = (time.perf_counter() - started) / len(found), [each for each in found if each.lat]
-        errors_m = np.array([each.gps_error_m for each in placed])
-        if truth_file.exists():
-            truth = pd.read_csv(truth_file, index_col="photo").loc[[Path(each.photo).name for each in placed]]
-            errors_m = GEOD.inv(truth.lon, truth.lat, *np.array([(each.lon, each.lat) for each in placed]).T)[2]
+        (result,) = cvgl.bench("align", "flight", root=flight, out=out)
+        stored = Predictions.load(Path(result["run"], result["predictions"]))
+        metrics = {name: round(result["metrics"][name], 2) for name in ("placed", "MA@40m", "median_m", "coverage")}
+        worst_m, radius_m = np.nanmax(stored.outcomes["error_m"]), np.nanmedian(stored.details["uncertainty_m"])
         print(
-            f"{flight.name}: {len(placed)} of {len(found)} placed, {(errors_m <= 40).sum()} within 40 m, median "
-            f"{np.median(errors_m):.2f} m, worst {errors_m.max():.1f} m; {each_s:.2f} s each, index {index_s:.0f} s"
+            f"{flight.name}, {result['queries']} photos: {metrics}, worst {worst_m:.1f} m, "
+            f"median radius {radius_m:.1f} m, {1 / result['images_per_s']:.2f} s each"
         )
+
+
+def large(tiles: Path, flights: list[Path], folder: Path) -> None:
+    manifest = pd.read_csv(tiles / "manifest.csv").query("view == 'satellite' and split != 'test'")
+    locate(paste_flights(flights, [tiles / path for path in manifest.path], folder), folder / "runs")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("case", choices=["lunar", "locate"])
-    parser.add_argument("flights", nargs="*", type=Path)
+    parser.add_argument("case", choices=["lunar", "locate", "large"])
+    parser.add_argument("folders", nargs="*", type=Path)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        lunar(Path(scratch)) if arguments.case == "lunar" else locate(arguments.flights)
+        if arguments.case == "lunar":
+            lunar(Path(scratch))
+        elif arguments.case == "locate":
+            locate(arguments.folders, Path(scratch))
+        else:
+            large(arguments.folders[0], arguments.folders[1:], Path(scratch))

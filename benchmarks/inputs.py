@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image
 
 
-def photo(path: Path, rng: np.random.Generator, side_px: int = 512) -> None:
-    layers = [cv2.resize(rng.random((n, n, 3), np.float32), (side_px, side_px)) for n in (8, 48, 256)]
+def photo(path: Path, rng: np.random.Generator, size_px: tuple[int, int] = (512, 512)) -> None:
+    layers = [cv2.resize(rng.random((n, n, 3), np.float32), size_px) for n in (8, 48, 256)]
     path.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray((85 * sum(layers)).astype(np.uint8)).save(path, quality=90)
 

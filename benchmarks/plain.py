@@ -1,7 +1,10 @@
 """Baselines: each job as the papers' code goes about it, written plainly and not slowed down."""
 
+import ctypes
 import sys
+import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -15,12 +18,21 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+if DEVICE.type == "cuda":
+    DTYPE = torch.bfloat16 if torch.cuda.get_device_capability()[0] >= 8 else torch.float16
+else:
+    DTYPE = torch.bfloat16 if any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16"))) else torch.float32
 NORMALIZE = transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
 
-def autocast() -> torch.autocast:
-    """fp16 on a GPU, fp32 on a CPU."""
-    return torch.autocast("cuda", enabled=DEVICE.type == "cuda")
+def autocast() -> AbstractContextManager:
+    """The precision that cvgl takes on this device."""
+    return torch.autocast(DEVICE.type, DTYPE) if torch.float32 != DTYPE else nullcontext()
+
+
+def usual_allocator() -> None:
+    """Undo cvgl's setting of glibc's M_TRIM_THRESHOLD, which the papers' code does not have."""
+    ctypes.CDLL(None).mallopt(-1, 2**26)
 
 
 def preprocessing(size_px: int) -> transforms.Compose:
@@ -42,31 +54,49 @@ def score(
 
 
 @torch.no_grad()
-def evaluate(net: nn.Module, root: Path, size_px: int, mirror: bool) -> list[tuple[float, float]]:
-    """Both directions of a University-1652 tree: embed all four folders, then score."""
+def evaluate(net: nn.Module, root: Path, size_px: int, mirror: bool) -> dict[str, float]:
+    """Both directions of a University-1652 tree: embed all four folders, then score. Returns each folder's seconds."""
+    usual_allocator()
+    seconds = {}
 
     def embed(name: str) -> tuple[np.ndarray, np.ndarray]:
-        folder, features = ImageFolder(root / "test" / name, preprocessing(size_px)), []
+        folder, features, started = ImageFolder(root / "test" / name, preprocessing(size_px)), [], time.perf_counter()
         on_gpu = DEVICE.type == "cuda"
         for images, _ in DataLoader(folder, 128 if on_gpu else 8, num_workers=8 if on_gpu else 1, pin_memory=on_gpu):
             images = images.to(DEVICE)
             with autocast():
                 features.append(F.normalize(net(images) + net(images.flip(3)) if mirror else net(images)).float().cpu())
+        seconds[name] = time.perf_counter() - started
         return torch.cat(features).numpy(), np.array([int(folder.classes[target]) for target in folder.targets])
 
-    results = []
     for query_view, gallery_view in (("drone", "satellite"), ("satellite", "drone")):
         (queries, query_labels), (gallery, gallery_labels) = (
             embed(f"query_{query_view}"),
             embed(f"gallery_{gallery_view}"),
         )
-        results.append(score(queries, gallery, query_labels, gallery_labels))
-    return results
+        score(queries, gallery, query_labels, gallery_labels)
+    return seconds
+
+
+def score_with_semi_positives(queries: Tensor, gallery: Tensor, tiles: np.ndarray) -> tuple[float, float]:
+    """R@1 and hit rate, from the whole matrix. `tiles` has each query's positive, and then its semi-positives."""
+    scores, hits = torch.cat([some @ gallery.T for some in queries.split(1000)]), []
+    for row, (positive, *semis) in zip(scores, tiles, strict=True):
+        ahead = row > row[positive]
+        hits.append((ahead.sum() == 0, ahead.sum() - ahead[semis].sum() == 0))
+    return tuple(100 * np.mean(hits, axis=0))
+
+
+def mine(views: Tensor, tiles: Tensor, count: int) -> dict[int, list[int]]:
+    """Each view's nearest wrong tiles, from the whole matrix."""
+    nearest = torch.cat([some @ tiles.T for some in views.split(1000)]).topk(count + 1).indices
+    return {n: row[row != n][:count].tolist() for n, row in enumerate(nearest)}
 
 
 def train(step_loss: Callable[..., Tensor], parameters: Sequence[Tensor], loader: DataLoader, sgd: bool) -> None:
+    usual_allocator()
     optimizer = torch.optim.SGD(parameters, 1e-4, 0.9, nesterov=True) if sgd else torch.optim.AdamW(parameters, 1e-4)
-    scaler = torch.amp.GradScaler(enabled=DEVICE.type == "cuda")
+    scaler = torch.amp.GradScaler(enabled=torch.float16 == DTYPE)
     for batch in loader:
         with autocast():
             loss = step_loss(batch)

@@ -1,26 +1,24 @@
-"""Starting up, scanning, decoding, evaluating, scoring and searching."""
+"""Starting up, scanning, scoring and searching."""
 
 import subprocess
 import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import timm
 import torch
-from PIL import Image
 from sklearn.metrics import adjusted_rand_score
 from torchvision.datasets import ImageFolder
 
 import cvgl
 from benchmarks import inputs, plain
-from benchmarks.harness import count_flops, measure, row
+from benchmarks.harness import Timing, measure, row
 from cvgl.datasets.university1652 import University1652
-from cvgl.evaluation.retrieval import RetrievalEvaluator
 from cvgl.experiments.records import read_record
+from cvgl.models.parts.mining import nearest_by_similarity
+from cvgl.models.parts.samplers import hard_batches
 from cvgl.models.uniabg.clustering import cluster
-from cvgl.utils.images import load_resized
-from cvgl.utils.parallel import prefetched
 
 
 def python(*arguments: object) -> None:
@@ -56,36 +54,6 @@ def scanning(folder: Path, full: bool) -> None:
     row(f"Scan {baseline.value:,} files", measure(lambda: University1652(root).load(), 2), baseline)
 
 
-def decoding(folder: Path, full: bool) -> None:
-    paths = list(inputs.university(folder / "set", 12 if full else 2, 27).rglob("*.jpeg"))
-    ours = measure(
-        lambda: sum(1 for _ in prefetched(partial(load_resized, size_px=(384, 384), resampling="bicubic"), paths)), 2
-    )
-    transform = plain.preprocessing(384)
-    baseline = measure(lambda: sum(1 for path in paths if len(transform(Image.open(path).convert("RGB")))), 2)
-    row(f"Decode {len(paths)} JPEGs of 512 px to 384 px", ours, baseline)
-
-
-def evaluation(folder: Path, full: bool) -> None:
-    on_gpu = plain.DEVICE.type == "cuda"
-    cases = [("sample4geo", "ConvNeXt-B", 4, 5), ("mfaf", "EVA02-L", 4, 1)] if full else [("mccg", "ConvNeXt-T", 4, 8)]
-    for method, name, places, views in cases:
-        root = inputs.university(folder / method, *((80, 54) if on_gpu else (places, views)))
-        model = cvgl.create_model(method, pretrained=False).to(plain.DEVICE)
-        size_px, mirror = model.recipe.image_size, model.recipe.test_mirror
-        evaluate = RetrievalEvaluator(model)
-        ours = measure(
-            lambda evaluate=evaluate, root=root: [
-                evaluate(task) for task in University1652(root).load().identified().tasks
-            ]
-        )
-        net = timm.create_model(model.recipe.backbone, num_classes=0).to(plain.DEVICE).eval()
-        baseline = measure(partial(plain.evaluate, net, root, size_px, mirror))
-        flops = count_flops(partial(net.to("meta"), torch.zeros(1, 3, size_px, size_px, device="meta"))) * (1 + mirror)
-        note = f"{len(list(root.rglob('*.jpeg')))} files, {evaluate.embedder.computed} distinct"
-        row(f"Evaluate {method}: {name} at {size_px} px", ours, baseline, note, flops * evaluate.embedder.computed)
-
-
 def scoring(folder: Path, full: bool) -> None:
     places, queried = (951, 701) if full else (200, 80)
     drone_labels, tile_labels = np.repeat(np.arange(places), 54), np.arange(places)
@@ -114,6 +82,42 @@ def scoring(folder: Path, full: bool) -> None:
             partial(cvgl.score, tiles[:queried], inputs.features(labels, 3, 1), tile_labels[:queried], labels), 2
         )
         row(f"Score {queried} x {len(labels):,}", timing, flops=2 * 1024 * queried * len(labels))
+
+
+def vigor(folder: Path, full: bool) -> None:
+    """The baselines hold a whole matrix, 19 GB at full size, so they get a tenth of the queries."""
+    count, tiles = (52_605, 90_618) if full else (5000, 9000)
+    rng, share = np.random.default_rng(0), count // 10
+    four = (rng.integers(tiles - 3, size=(count, 1)) + np.arange(4)).astype(np.int64)
+    gallery = inputs.features(np.arange(tiles), 1, 1)
+    queries = gallery[four[:, 0]] + 0.8 * gallery[four[:, 1]] + rng.standard_normal((count, 1024), np.float32) / 5
+    pairs = np.column_stack([np.arange(count).repeat(4), four.ravel(), np.tile([1, 2, 2, 2], count)])
+    views, every_tile = torch.from_numpy(queries), torch.from_numpy(gallery)
+
+    ours = measure(lambda: cvgl.score(queries, gallery, pairs=pairs, dataset="vigor"))
+    baseline = measure(lambda: plain.score_with_semi_positives(views[:share], every_tile, four[:share]))
+    part = cvgl.score(queries[:share], gallery, pairs=pairs[: 4 * share], dataset="vigor")
+    np.testing.assert_allclose((part["R@1"], part["hit_rate"]), baseline.value, atol=0.1)
+    note, tenfold = "plain: ten times a tenth", partial(_times, factor=count / share)
+    row(f"Score {count:,} x {tiles:,} with semi-positives", ours, tenfold(baseline), note, 2 * 1024 * count * tiles)
+
+    trained = every_tile[: round(0.76 * count)]  # about the tiles that are some panorama's positive
+    ours = measure(lambda: nearest_by_similarity(views, trained, 129))
+    baseline = tenfold(measure(lambda: plain.mine(views[:share], trained, 128)))
+    row(f"Mine {count:,} x {len(trained):,}", ours, baseline, note, 2 * 1024 * count * len(trained))
+    places = rng.integers(len(trained), size=count)
+    row("Form an epoch's hard batches from those", measure(lambda: hard_batches(places, ours.value, 128, rng)))
+
+
+def _times(timing: Timing, factor: float) -> Timing:
+    return replace(timing, seconds=factor * timing.seconds, peak_mb=factor * timing.peak_mb)
+
+
+def reranking(folder: Path, full: bool) -> None:
+    labels, tiles = np.repeat(np.arange(200 if full else 40), 50), np.arange(200)
+    task = (inputs.features(labels, 3, 1), inputs.features(tiles, 3, 2), labels, tiles)
+    for name in ("query-expansion", "k-reciprocal"):
+        row(f"`{name}`, {len(labels):,} x 200", measure(partial(cvgl.score, *task, rerank=name)))
 
 
 def clustering(folder: Path, full: bool) -> None:

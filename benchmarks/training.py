@@ -24,7 +24,7 @@ from cvgl.models.parts.depthwise import DepthwiseConv2d
 from cvgl.models.trainable import Trainable
 from cvgl.training import fit
 
-STEPS = 4
+STEPS = 5
 
 
 def per_step(train: Callable[[], object], model: Trainable, hook: str) -> Timing:
@@ -70,12 +70,16 @@ def plain_warg(model: Trainable) -> None:
     def loss(batch: dict[str, Tensor]) -> Tensor:
         return sum(model.losses({name: tensor.to(plain.DEVICE) for name, tensor in batch.items()}).values())
 
-    def forward(images: Tensor, view: str) -> list[Tensor]:
-        return model.encoders[0](model.backbone.levels(images.contiguous(), model.levels), images.shape[-1])
+    def levels(images: Tensor) -> list[Tensor]:
+        with plain.autocast():
+            return model.backbone.levels(images.contiguous(), model.levels)
 
     plan = torch.from_numpy(model.plan_epoch(np.random.default_rng(0))[:STEPS])
     loader = DataLoader(plan, None, collate_fn=model.load_batch, num_workers=1)
-    with patch("cvgl.models.warg.graph.sliding_max", plain.square_max_pool), patch.object(model, "forward", forward):
+    with (
+        patch("cvgl.models.warg.graph.sliding_max", plain.square_max_pool),
+        patch.object(model, "frozen_levels", levels),
+    ):
         plain.train(loss, [p for p in model.parameters() if p.requires_grad], loader, sgd=False)
 
 

@@ -86,7 +86,7 @@ def test_neighbours_are_near_in_metres_not_in_degrees():
 def test_a_panorama_stays_true_to_its_tile_when_rendered_mirrored_and_turned(monkeypatch):
     ground = np.zeros((128, 128, 3), np.float32)
     ground[38:48, 72:80] = 1  # to the north-north-east
-    panorama = street.panorama(Terrain(ground[..., 0] * 0, 0.5), ground, np.zeros(2), np.random.default_rng(0))[24:]
+    panorama = street.panorama(Terrain(ground[..., 0] * 0, 0.5), ground, np.zeros(2), np.random.default_rng(0))[26:]
     monkeypatch.setattr(augment, "_another_day", lambda images: images)
     torch.manual_seed(0)
     pair = [torch.tensor(each).permute(2, 0, 1).float().expand(32, -1, -1, -1) for each in (ground, panorama > 128)]

@@ -121,7 +121,7 @@ def test_a_faulty_frames_file_names_the_fault(cli, traverse, tmp_path, column, v
 
 def test_the_true_position_cannot_reach_the_model(traverse, tmp_path, monkeypatch):
     """With the priors held still, moving the truth must change the errors and nothing that the model is given."""
-    given, localize = [], PoseMethod.localize
+    given, localize = [], PoseMethod._weigh_all
 
     def spy(self, frames, map):
         given[-1].append(
@@ -129,7 +129,7 @@ def test_the_true_position_cannot_reach_the_model(traverse, tmp_path, monkeypatc
         )
         return localize(self, frames, map)
 
-    monkeypatch.setattr(PoseMethod, "localize", spy)
+    monkeypatch.setattr(PoseMethod, "_weigh_all", spy)
     root = shutil.copytree(traverse, tmp_path / "copy")
     table = pd.read_csv(root / "frames.csv")
     table = table.assign(prior_lat=table.lat + 1e-4, prior_lon=table.lon)

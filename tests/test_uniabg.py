@@ -26,7 +26,7 @@ from cvgl.utils import images
 
 @pytest.mark.parametrize("regime", ["unit", "scaled"])
 def test_jaccard_golden(monkeypatch, regime):
-    monkeypatch.setattr(clustering, "BLOCK_ROWS", 128)
+    monkeypatch.setattr(jaccard, "BLOCK_ROWS", 128)
     golden = np.load(GOLDENS / "uniabg/jaccard.npz")
     features = torch.from_numpy(golden["features"] * (golden["scale"] if regime == "scaled" else 1)).float()
     stored, dense = jaccard.jaccard_distance(features, 30, 6).tocoo(), np.ones((300, 300))
@@ -38,7 +38,7 @@ def test_jaccard_golden(monkeypatch, regime):
 
 @pytest.mark.parametrize("shortlist", [False, True])
 def test_neighbours_are_exact_even_where_bf16_cannot_tell_them_apart(monkeypatch, shortlist):
-    monkeypatch.setattr(clustering, "BLOCK_ROWS", 160)
+    monkeypatch.setattr(jaccard, "BLOCK_ROWS", 160)
     torch.manual_seed(0)
     features = (
         torch.randn(5, 32).repeat(90, 1)
@@ -116,7 +116,7 @@ def test_pairs_do_not_depend_on_ids_names_or_order(town, tmp_path):
     assert len(pairs[0]) > 10 and pairs[0] == pairs[1]
 
 
-def test_training_needs_no_places_reads_no_test_image_and_logs_its_rounds(town, tmp_path, monkeypatch):
+def test_training_needs_no_places_reads_no_test_image_and_logs_its_rounds(town, tmp_path, monkeypatch, cold_cache):
     root = shutil.copytree(town, tmp_path / "copy")
     table = pd.read_csv(root / "manifest.csv", dtype=str)
     table.assign(place=table.place.where(table.split != "train")).to_csv(root / "manifest.csv", index=False)

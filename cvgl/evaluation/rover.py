@@ -35,7 +35,8 @@ class RoverEvaluator(Evaluator):
         if task.by_stop and key in self.panoramas:
             return _predictions(task, self.panoramas.pop(key))
         both = task.has_panorama and self.cached and shares_evidence(self.model)
-        queries, localize, answers, together = task.queries.reset_index(drop=True), localizer(self.model), [], []
+        queries, localize = task.queries.reset_index(drop=True), localizer(self.model)
+        answers, together = list[Answer](), list[Answer]()
         for rows, frames, map in framed_groups(queries, task.by_stop or both, conditions.perturbation, "Localizing"):
             if both:
                 fixes, fix = self.model.localize_stop(frames, map)

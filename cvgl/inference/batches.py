@@ -14,7 +14,7 @@ from cvgl.utils.console import progress
 from cvgl.utils.errors import not_finite
 from cvgl.utils.hardware import Fetch, pinned
 from cvgl.utils.images import ImageSource, Size
-from cvgl.utils.memory import free_memory_bytes, is_out_of_memory
+from cvgl.utils.memory import free_memory_bytes, is_out_of_memory, reuse_freed_memory
 from cvgl.utils.parallel import chunks, prefetched
 
 Source = TypeVar("Source", bound=ImageSource)
@@ -38,6 +38,7 @@ def run_batches(
     label: str | None = None,
 ) -> Iterator[np.ndarray]:
     """Yield `compute` of each batch of loaded images, in order."""
+    reuse_freed_memory()
     pixels = BATCH_PIXELS.get(device.type, BATCH_PIXELS["cpu"])
     batch_size = at_once = max(min(pixels, free_memory_bytes(device) // BYTES_PER_PIXEL) // math.prod(size_px), 1)
 

@@ -20,6 +20,7 @@ from cvgl.utils.errors import UsageError
 from cvgl.utils.files import StrPath
 from cvgl.utils.hardware import Precision, autocast, native_precision, true_to
 from cvgl.utils.hashes import digest, file_digests
+from cvgl.utils.memory import reuse_freed_memory
 from cvgl.utils.options import Options, Role, amended
 from cvgl.utils.source import is_shipped, source_digest
 
@@ -54,6 +55,7 @@ class Method(LightningModule):
         name = preset if isinstance(preset, str) else "paper"
         self.card = Card(method=as_name("method", type(self)), preset=name, recipe={}, changes={})
         self.save_hyperparameters({"preset": name, **self.recipe.model_dump(mode="json")})
+        reuse_freed_memory()
         self.build()
         self.to(memory_format=torch.channels_last)
         self.eval()

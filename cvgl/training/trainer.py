@@ -17,6 +17,7 @@ from cvgl.training.display import Display
 from cvgl.training.samples import Samples
 from cvgl.utils import hardware
 from cvgl.utils.distributed import devices_per_node, world_size
+from cvgl.utils.memory import reuse_freed_memory
 from cvgl.utils.processes import Launched
 
 
@@ -31,6 +32,7 @@ def fit(
     """Train on a table or a data module, going on from `checkpoint` if it exists. Returns the seconds spent."""
     device, resumable, display = hardware.default_device(), Resumable(checkpoint), Display()
     model.to(device)
+    reuse_freed_memory()
     if model.recipe.compile is True:
         getattr(model, "backbone", model).compile()
     several = world_size() > 1

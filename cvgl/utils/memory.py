@@ -1,6 +1,8 @@
 """How much memory a device has free, and what to do when it runs out."""
 
+import ctypes
 import gc
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +14,8 @@ from cvgl.utils.distributed import devices_per_node
 from cvgl.utils.errors import UsageError
 
 SIGNS = ("can't allocate memory", "not enough memory", "out of memory", "_STATUS_ALLOC_FAILED")
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+LARGEST_REUSED_BYTES, MOST_KEPT_BYTES = 2**25, 2**31 - 1
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -61,3 +65,13 @@ def explaining_memory() -> Iterator[None]:
             "Memory ran out. Free the device, add --devices, or choose a smaller backbone or image_size. "
             "On several devices, also try --set micro_batch=1."
         ) from None
+
+
+def reuse_freed_memory() -> None:
+    """glibc hands freed activations back to the system, and a CPU then spends a seventh of its time faulting them in.
+
+    Larger blocks still go back at once, so that gaps in the heap cannot add much to the peak.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, LARGEST_REUSED_BYTES)
+        ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, MOST_KEPT_BYTES)
