@@ -10,10 +10,12 @@ from PIL import Image
 
 import cvgl
 from cvgl import UsageError
+from cvgl.datasets.custom import Custom
 from cvgl.inference import batches
 from cvgl.inference.decoded import DecodedImages
 from cvgl.inference.embedding import FileEmbedder, load_input
 from cvgl.inference.perturb import Perturbation
+from cvgl.training import fit
 from cvgl.utils import cache, hardware, hashes
 from cvgl.utils.cache import images_dir
 from cvgl.utils.hashes import file_digests
@@ -238,7 +240,7 @@ def test_int8_is_close_independent_of_the_batch_and_a_precision_of_its_own(town)
     exact, rough = (
         cvgl.bench("zeroshot", "custom", root=town, precision=name, **options)[0] for name in ("fp32", "int8")
     )
-    assert (exact["precision"], rough["precision"]) == ("fp32", "int8")
+    assert (exact["precision"], rough["precision"]) == ("fp32", "int8") and exact["gflops"] == rough["gflops"]
     model, paths, vectors = cvgl.load_model(exact["run"], "cpu"), sorted(town.glob("tiles/*"))[:4], {}
     for model.precision in ("fp32", "int8"):
         vectors[model.precision] = model.embed(paths)
@@ -246,3 +248,10 @@ def test_int8_is_close_independent_of_the_batch_and_a_precision_of_its_own(town)
     np.testing.assert_allclose(model.embed(paths[0])[0], vectors["int8"][0], atol=1e-3)
     with pytest.raises(UsageError, match="cannot train"):
         cvgl.bench("mfaf", "custom", root=town, precision="int8")
+
+
+def test_a_trainings_views_share_the_image_cache_without_evicting_each_other(town, cold_cache, monkeypatch):
+    monkeypatch.setenv("CVGL_CACHE_GB", "3e-4")  # for half of the images
+    fit(cvgl.create_model("mfaf", **tiny("mfaf", max_steps=1)), Custom(town).load().train)
+    sizes = [file.stat().st_size for file in images_dir().iterdir()]
+    assert len(sizes) == 2 and 2.7e5 < sum(sizes) <= 3e5

@@ -7,6 +7,7 @@ import fabricate_field as field
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from fabricate import GOLDENS, tiny, write_image
 from test_datasets import counts, identity
 
@@ -91,6 +92,11 @@ def test_one_areas_model_is_marked_on_the_others_test_and_none_trains_on_both(tm
     (trained,) = cvgl.bench("sample4geo", "vigor", root=root, subsets="same-area", **tiny("sample4geo"))
     same, cross = cvgl.bench("sample4geo", "vigor", root=root, checkpoint=trained["run"])
     assert not same["leaks"] and "identical to training images" in cross["leaks"][0]
+    torch.save({}, "released.pth")
+    with pytest.raises(UsageError, match="subsets=same-area or cross-area"):
+        cvgl.bench("sample4geo", "vigor", root=root, checkpoint="released.pth")
+    with pytest.raises(UsageError, match="subsets="):
+        cvgl.evaluate(torch.nn.Flatten(), "vigor", root=root, name="mine", trained_on="vigor")
     for options, cause in (
         ({"joint_training": True}, "its own model"),
         ({"protocol": "no-distractors"}, "overlap"),
@@ -149,6 +155,18 @@ def test_ones_own_tiles_answer_by_distance_or_by_overlap(overlapping):
     )
     with pytest.raises(UsageError, match="lacks the columns place"):
         Custom(overlapping).load()
+
+
+def test_a_test_view_on_a_training_tile_is_a_leak_and_unmatched_training_rows_are_kept(cli, overlapping):
+    table = pd.read_csv(overlapping / "manifest.csv")
+    table.loc[table.path == "test/14.png", ["lat", "lon"]] = 70, 0.0001
+    table.to_csv(overlapping / "manifest.csv")
+    found = cli(
+        "data", "check", "--dataset", "custom", "--root", overlapping, "--json", relevance="distance", match_radius=5
+    ).json
+    assert found["train"] == 22 and any(
+        "also training places: 70.000000 0.000000" in line for line in found["problems"]
+    )
 
 
 @pytest.mark.parametrize("method", ["game4loc", "mfaf", "uniabg"])

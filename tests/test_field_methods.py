@@ -44,10 +44,12 @@ def test_weighted_info_nce_equals_game4locs():
         torch.testing.assert_close(found, golden[name], atol=1e-9, rtol=0)
 
 
-@pytest.mark.parametrize("semi_positives", [False, True])
-def test_no_pair_in_a_batch_overlaps_another(tmp_path, semi_positives):
+@pytest.mark.parametrize(("semi_positives", "hard"), [(False, False), (True, False), (True, True)])
+def test_no_pair_in_a_batch_overlaps_another(tmp_path, semi_positives, hard):
     train = GTAUAV(field.gta_uav(tmp_path / "d"), subsets="cross-area").load().train
-    model = cvgl.create_model("game4loc", **tiny("game4loc", batch_size=3, semi_positives=semi_positives))
+    model = cvgl.create_model(
+        "game4loc", **tiny("game4loc", batch_size=3, semi_positives=semi_positives, hard_negatives=hard)
+    )
     model.attach(train)
     plan, table = model.plan_epoch(np.random.default_rng(0)), model.table
     listed = set(zip(table.path, table.place, strict=True))

@@ -6,7 +6,15 @@ import pandas as pd
 from pydantic import Field, PositiveFloat
 
 from cvgl.datasets.base import Data, Dataset, DatasetOptions, Task
-from cvgl.datasets.overlap import POSITIVE_OVERLAP, linked_rows, linked_task, links_by_overlap, links_within, near_place
+from cvgl.datasets.overlap import (
+    NEAR,
+    POSITIVE_OVERLAP,
+    linked_rows,
+    linked_task,
+    links_by_overlap,
+    links_within,
+    near_place,
+)
 from cvgl.datasets.tables import Table
 from cvgl.metrics.geo import in_space_m
 from cvgl.metrics.relevance import POSITIVE
@@ -65,10 +73,13 @@ class Custom(Dataset):
             rows["place"] += rows.size_m.map(" {:g} m".format)
         if table.errors:
             return Data(rows[:0], [], errors=table.errors)
-        tasks, rules = [], "gta-uav"
+        train, tasks, rules = rows[rows.split == "train"], [], "gta-uav"
+        train_views, train_tiles = train[train.view != "satellite"], train[train.view == "satellite"]
         for split, letter, views, tiles in _sides(rows):
             links = self._links(views, tiles)
             views = views.assign(place=near_place(views, tiles, links))
+            leaks = self._links(views, train_tiles).query(f"grade == {POSITIVE}")  # those show a training place
+            views.iloc[leaks["query"], views.columns.get_loc("place")] = train_tiles.place.iloc[leaks.tile].to_numpy()
             matched = pd.Index(links.tile[links.grade == POSITIVE].unique()).sort_values()
             back = links.assign(query=matched.get_indexer(links.tile), tile=links["query"])
             tasks += [
@@ -77,9 +88,10 @@ class Custom(Dataset):
                     f"s2{letter}", tiles.iloc[matched], views, back[back["query"] >= 0], split=split, rules=rules
                 ),
             ]
-        train = rows[rows.split == "train"]
-        views, tiles = train[train.view != "satellite"], train[train.view == "satellite"]
-        return Data(linked_rows(views, tiles, self._links(views, tiles)), tasks)
+        linked = linked_rows(train_views, train_tiles, self._links(train_views, train_tiles))
+        unlinked = train[~train.path.isin(linked.path)]
+        unlinked = unlinked.assign(place=unlinked.place.where(unlinked.view == "satellite", NEAR + "no tile"))
+        return Data(pd.concat([linked, unlinked], ignore_index=True), tasks)
 
     def _links(self, views: pd.DataFrame, tiles: pd.DataFrame) -> pd.DataFrame:
         if self.options.relevance == "overlap" and len(views) and len(tiles):

@@ -33,7 +33,7 @@ class CVUSA(Dataset):
         file = self.root / "splits" / f"{split}-19zl.csv"
         if not file.is_file() and split == "val":
             raise UsageError(f"There is no {file}. {self.obtain}")
-        lines = read_fields(file, 2, ",;") if file.is_file() else []
+        lines = read_fields(file, 2, ",;\t") if file.is_file() else []
         gaps += count_gap(f"pairs in {file.name}", len(lines), OFFICIAL_PAIRS[split])
         tiles, panoramas = ([f"{self.root}/{line[n]}".replace("\\", "/") for line in lines] for n in (0, 1))
         return whole_pairs(panoramas, tiles, [Path(tile).stem.lstrip("0") for tile in tiles], file.name, gaps)
@@ -43,7 +43,7 @@ class CVUSA(Dataset):
         if not files:
             return rows
         try:  # line n is the pair with id n
-            degrees = np.array([line[:2] for line in read_fields(files[0], 4, ",;")], float)
+            degrees = np.array([line[:2] for line in read_fields(files[0], 4, ",;\t")], float)
             lat, lon = degrees[rows.place.to_numpy(int) - 1].T
         except (ValueError, IndexError):
             raise UsageError(f"{files[0]} must have a line of plain numbers for every id, and no header.") from None

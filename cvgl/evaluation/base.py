@@ -28,6 +28,7 @@ class Evaluator(ABC):
 
     def __init__(self, model: Any, cached: bool = True) -> None:
         self.model, self.cached = model, cached
+        self.precision = getattr(model, "active_precision", None)  # for any network that helps it
 
     @classmethod
     def check(cls, dataset: str, conditions: Conditions) -> None:

@@ -67,7 +67,7 @@ class LocateEvaluator(Evaluator):
         if not conditions.rerank:
             index = MapIndex(task.raster, self.model)
             return lambda photo: (Fix(index.likely_tiles(photo, 1)[0, :2]), NO_POSE)
-        locator = Locator(task.raster, self.model)
+        locator = Locator(task.raster, self.model, precision=self.precision or "auto")
         return lambda photo: _answer(locator.place(photo, locator.keypoints.likely_area(photo), tracker))
 
 

@@ -46,7 +46,7 @@ class RetrievalEvaluator(Evaluator):
             queries = (
                 pd.DataFrame(queries).groupby(task.queries.place.to_numpy()).mean().loc[task.asked.place].to_numpy()
             )
-        search = Search(queries, gallery, _images(task, conditions))
+        search = Search(queries, gallery, _images(task, conditions), self.precision)
         predictions = predict(search, truth_of(task), conditions.protocol, conditions.rerank, DEEPEST_K)
         predictions.details |= sample_details(task.gallery, "gallery_")
         if images := self.embedder.computed - computed:

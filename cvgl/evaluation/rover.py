@@ -36,22 +36,16 @@ class RoverEvaluator(Evaluator):
             return _predictions(task, self.panoramas.pop(key))
         both = task.has_panorama and self.cached and shares_evidence(self.model)
         queries, localize = task.queries.reset_index(drop=True), localizer(self.model)
-        answers, together = list[Answer](), list[Answer]()
+        alone, grouped = list[Answer](), list[Answer]()
         for rows, frames, map in framed_groups(queries, task.by_stop or both, conditions.perturbation, "Localizing"):
-            if both:
-                fixes, fix = self.model.localize_stop(frames, map)
-                answers += [
-                    _answer(row, frame, frame, own, map)
-                    for row, frame, own in zip(rows.index, frames, fixes, strict=True)
-                ]
-            else:
-                fix = localize(frames, map)
-            (together if both else answers).extend(
-                _answer(row, frame, frames[0], fix, map) for row, frame in zip(rows.index, frames, strict=True)
-            )
+            fixes, fix = self.model.localize_stop(frames, map) if both else ([], localize(frames, map))
+            alone += [
+                _answer(row, frame, own, frame, map) for row, frame, own in zip(rows.index, frames, fixes, strict=False)
+            ]
+            grouped += [_answer(row, frame, fix, frames[0], map) for row, frame in zip(rows.index, frames, strict=True)]
         if both:
-            self.panoramas[key] = together
-        predictions = _predictions(task, answers)
+            self.panoramas[key] = grouped
+        predictions = _predictions(task, alone if both else grouped)
         predictions.images_per_s = len(queries) / (time.perf_counter() - started)
         return predictions
 
@@ -97,7 +91,7 @@ def framed_groups(
             advance(1)
 
 
-def _answer(row: int, frame: Frame, placed: Frame, fix: Fix, map: Map) -> Answer:
+def _answer(row: int, frame: Frame, fix: Fix, placed: Frame, map: Map) -> Answer:
     """A frame moves from its prior as the frame that was `placed` did."""
     correction_m = 0 if fix.position_m is None else fix.position_m - placed.prior_m[:2]
     return (

@@ -146,7 +146,11 @@ def _stored_recipe(method: type[Method], card: Card, overrides: dict[str, Any]) 
 
 def _refuse_claims(options: list[str]) -> None:
     if options:
-        hint = " For another size at test time, set test_size." if "image_size" in options else ""
+        hint = (
+            " For another size at test time, set test_size or test_view_sizes."
+            if {"image_size", "view_sizes"} & {*options}
+            else ""
+        )
         raise UsageError(
             f"--checkpoint only evaluates, so it cannot change {', '.join(options)}: the weights were not made "
             f"that way. Leave that out, or train from them with --init.{hint}"

@@ -11,7 +11,7 @@ from cvgl.experiments.identity import Identity
 from cvgl.experiments.results import Question, answer_all
 from cvgl.experiments.run import Run, new_record
 from cvgl.experiments.store import RunFolder, folder_for
-from cvgl.experiments.study import open_study, stated_card, stated_transfer
+from cvgl.experiments.study import NOTHING, open_study, require_one_subset, stated_card, stated_transfer
 from cvgl.inference.network import NetworkEmbedder, NetworkOptions, Networks
 from cvgl.models.card import Card
 from cvgl.models.retrieval import RetrievalMethod
@@ -26,7 +26,11 @@ def embedder_of(networks: Networks, options: dict[str, Any], precision: Precisio
         recipe = networks.recipe
         own = {"image_size": recipe.test_size or recipe.image_size}
         own |= recipe.model_dump(include={"resampling", "test_mirror", "test_rotations"})
-        options = own | {"view_sizes": {view: networks.input_size(view) for view in recipe.view_sizes}} | options
+        options = (
+            own
+            | {"view_sizes": {view: networks.input_size(view) for view in recipe.view_sizes | recipe.test_view_sizes}}
+            | options
+        )
         networks = copy.copy(networks)  # it shares the layers, and leaves the user's recipe as it is
         networks.recipe = recipe.model_copy(update={name: options[name] for name in ("test_mirror", "test_rotations")})
         networks.precision = precision
@@ -48,6 +52,8 @@ def run_network(
 ) -> Run:
     """Networks are averaged as seeds only if they are given seeds, and differ in nothing but their weights."""
     known = getattr(embedder.all[0], "card", None)  # one of cvgl's own models knows what it has seen
+    if not isinstance(known, Card) and trained_on != NOTHING and stated_transfer(trained_on, dataset.name) is None:
+        require_one_subset(dataset)
     study = open_study(dataset, split, False, known if isinstance(known, Card) else None)
     if trained_on or not isinstance(known, Card):
         study.transfer = stated_transfer(trained_on, dataset.name)

@@ -19,7 +19,7 @@ from cvgl.experiments.jobs import Plan, resolve
 from cvgl.experiments.records import SCHEMA_VERSION, Record, Result
 from cvgl.experiments.results import Question, answer_all
 from cvgl.experiments.store import RunFolder, folder_for, stored_runs
-from cvgl.experiments.study import Study, Training, open_study, subsets_to_train, training_of
+from cvgl.experiments.study import Study, Training, open_study, require_one_subset, subsets_to_train, training_of
 from cvgl.inference.dense.patches import PatchNetwork
 from cvgl.models.base import Method, named_files
 from cvgl.models.parts.backbone import Backbone
@@ -53,9 +53,10 @@ def run_plan(plan: Plan, out: Path, wandb: bool = False, scored: bool = True) ->
     """One run for each model that the job trains. Without `scored`, no test is touched."""
     hardware.check_precision(plan.precision)  # here, since a job may be planned on a node without its GPU
     split = plan.job.split if scored else None
-    study = open_study(
-        plan.dataset(plan.job.root, **plan.dataset_options), split, plan.trains, plan.card, plan.extra_views
-    )
+    dataset = plan.dataset(plan.job.root, **plan.dataset_options)
+    if plan.source and (plan.card is None or (plan.card.trained_on and not plan.card.seen_images)):
+        require_one_subset(dataset)
+    study = open_study(dataset, split, plan.trains, plan.card, plan.extra_views)
     if not plan.trains:
         return [_complete(plan, study, None, out, wandb)]
     assert issubclass(plan.method, Trainable)

@@ -104,6 +104,15 @@ def _transfer(card: Card, dataset: Dataset, trained_here: bool) -> str | None:
     return "unknown data" if source == OWN_DATA else f"other {source} data"
 
 
+def require_one_subset(dataset: Dataset) -> None:
+    """For weights that do not say which images they have seen."""
+    if dataset.subsets_overlap and len(dataset.options.subsets) != 1:
+        raise UsageError(
+            f"Each of {dataset.name}'s subsets tests on images that the other trains on. Say which these weights were "
+            f"trained for: --set subsets={' or '.join(dataset.subsets)}."
+        )
+
+
 def stated_card(
     name: str, preset: str, trained_on: str | None, seed: int | None, ablation: Mapping[str, Any], code: str
 ) -> Card:

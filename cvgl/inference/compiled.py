@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -19,7 +20,7 @@ from cvgl.utils.errors import UsageError
 Compute = Callable[[Tensor], Tensor]
 
 WORTHWHILE_S = 300  # of work that is left. Compiling takes 10 to 60 s, and saves a tenth in fp32 and more in bf16.
-TIMED_FROM_BATCH = 2  # the first ones also warm up
+TIMED_BATCHES = 2
 LEAST_COSINE = 0.999
 KEPT = 4
 
@@ -37,25 +38,27 @@ class Compiling:
     def __init__(self, model: Compilable, view: str, images: int) -> None:
         self.model, self.view, self.images_left = model, view, images
         self.engines, self.state = vars(model).setdefault("_engines", _Engines()), model.state()
-        self.batches, self.started = 0, time.perf_counter()
+        self.batch_starts: list[float] = []
         for stale in [key for key in self.engines if key[0] != self.state]:
             del self.engines[stale]
 
     def __call__(self, images: Tensor) -> Tensor:
-        key, now = (self.state, self.view, images.shape), time.perf_counter()
-        left_s = (now - self.started) * (self.images_left / len(images) - 1) if self.batches >= TIMED_FROM_BATCH else 0
-        forced, allowed = self.model.compiles is True, self.model.compiles is not False
-        if key not in self.engines and (self.batches == 0 if forced else allowed and left_s > WORTHWHILE_S):
+        key, wanted = (self.state, self.view, images.shape), self.model.compiles
+        self.batch_starts.append(time.perf_counter())
+        self.images_left -= len(images)
+        due = len(self.batch_starts) == 1 if wanted is True else self._is_long(len(images))
+        if wanted and due and key not in self.engines:
             while len(self.engines) >= KEPT:
                 del self.engines[next(iter(self.engines))]
-            self.engines[key] = self._engine(images, forced)
-        self.batches, self.images_left, self.started = (
-            self.batches + 1,
-            self.images_left - len(images),
-            time.perf_counter(),
-        )
-        engine = self.engines.get(key) if allowed else None
+            self.engines[key] = self._engine(images, forced=wanted is True)
+        engine = self.engines.get(key) if wanted else None
         return engine(images) if engine else self.model.embed_batch(images, self.view)
+
+    def _is_long(self, batch_size: int) -> bool:
+        """By the fastest batch so far, which neither warming up nor a slow disk can spoil."""
+        if len(self.batch_starts) != TIMED_BATCHES + 1:
+            return False
+        return np.diff(self.batch_starts).min() * self.images_left / batch_size > WORTHWHILE_S
 
     def _engine(self, images: Tensor, forced: bool) -> Compute | None:
         say("Compiling the network")

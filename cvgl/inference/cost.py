@@ -18,6 +18,8 @@ class _Counter(TorchDispatchMode):
             self.flops += flop_registry[packet](*args, **kwargs or {}, out_val=result)
         elif packet is torch.ops.aten._scaled_dot_product_flash_attention_for_cpu:  # which torch's counter lacks
             self.flops += sdpa_flop_count(*(tensor.shape for tensor in args[:3]))
+        elif packet.__name__ == "qlinear_pointwise":
+            self.flops += 2 * result.numel() * args[0].shape[-1]
         return result
 
 

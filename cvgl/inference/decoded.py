@@ -16,10 +16,13 @@ from cvgl.utils.slots import Slots
 class DecodedImages:
     """As many as the cache's limit allows. Epochs visit images at random, so no choice of them is better."""
 
-    def __init__(self, paths: Sequence[str], contents: Sequence[str], size_px: Size, resampling: Resampling) -> None:
+    def __init__(
+        self, paths: Sequence[str], contents: Sequence[str], size_px: Size, resampling: Resampling, share: float = 1
+    ) -> None:
+        """It takes at most a `share` of the limit, so that the files of one training do not evict each other."""
         self.size_px, self.resampling, self.slots, self.writable = size_px, resampling, None, True
-        image_bytes = 3 * math.prod(size_px)
-        kept = sorted(set(contents))[: int(limit_bytes() // image_bytes)]
+        image_bytes = 3 * math.prod(size_px) + 4  # with its checksum
+        kept = sorted(set(contents))[: int(share * limit_bytes() // image_bytes)]
         row_of = {content: row for row, content in enumerate(kept)}
         self.rows = {path: row_of[content] for path, content in zip(paths, contents, strict=True) if content in row_of}
         with suppress(OSError):  # a cache that fails costs only time

@@ -85,8 +85,8 @@ def _products(features: Tensor, columns: Tensor) -> Tensor:
     return torch.cat([(some[:, None] @ features[others].mT)[:, 0] for some, others in parts])
 
 
-def jaccard_distance(features: Tensor, k1: int, k2: int, within: float = 1.0) -> sparse.csr_array:
-    """Distances up to `within`, as stored entries (zeros too). All others are larger, or exactly 1."""
+def reciprocal_weights(features: Tensor, k1: int, k2: int) -> sparse.csr_array:
+    """Each point as weights on its k-reciprocal neighbours, which sum to 1."""
     n = len(features)
     neighbours = nearest_neighbours(features, min(max(k1, k2), n)).cpu().numpy()
 
@@ -109,28 +109,36 @@ def jaccard_distance(features: Tensor, k1: int, k2: int, within: float = 1.0) ->
     weights.data = logits.masked_fill(torch.from_numpy(~real), -torch.inf).softmax(1).numpy()[real]
     weights.data[weights.data < NEGLIGIBLE_WEIGHT] = 0
     weights.eliminate_zeros()
-    weights = (nearest(k2) @ weights / min(k2, n)).tocsr()
-    by_column = _without_crowds(weights.T.tocsr())
+    return (nearest(k2) @ weights / min(k2, n)).tocsr()
+
+
+def overlaps(rows: sparse.csr_array, by_column: sparse.csr_array) -> sparse.csr_array:
+    """The sums of minima of some points' weights and others', which are transposed. Only shared columns count."""
+    minima = by_column[rows.indices]
+    minima.data = np.minimum(minima.data, np.repeat(rows.data, np.diff(minima.indptr)))
+    summing = (np.ones_like(rows.data), np.arange(rows.nnz), rows.indptr)
+    return sparse.csr_array(summing, shape=(rows.shape[0], rows.nnz)) @ minima
+
+
+def jaccard_distance(features: Tensor, k1: int, k2: int, within: float = 1.0) -> sparse.csr_array:
+    """Distances up to `within`, as stored entries (zeros too). All others are larger, or exactly 1."""
+    weights = reciprocal_weights(features, k1, k2)
+    by_column = without_crowds(weights.T.tocsr())
 
     def distances(start: int) -> sparse.csr_array:
-        """Only rows that share a column overlap: pair each entry with its column's, and sum the minima."""
-        rows = weights[start : start + 256]
-        minima = by_column[rows.indices]
-        minima.data = np.minimum(minima.data, np.repeat(rows.data, np.diff(minima.indptr)))
-        summing = sparse.csr_array((np.ones_like(rows.data), np.arange(rows.nnz), rows.indptr))
-        overlap = summing @ minima
+        overlap = overlaps(weights[start : start + 256], by_column)
         overlap.data[1 - overlap.data / (2 - overlap.data) > within] = 0
         overlap.eliminate_zeros()
         return overlap
 
-    result = sparse.vstack(list(prefetched(distances, range(0, n, 256))), format="csr")
+    result = sparse.vstack(list(prefetched(distances, range(0, len(features), 256))), format="csr")
     if by_column.nnz < weights.nnz:  # a crowd's first few must find those that find them
         result = result.maximum(result.T).tocsr()
     result.data = np.maximum(1 - result.data / (2 - result.data), 0)
     return result
 
 
-def _without_crowds(by_column: sparse.csr_array) -> sparse.csr_array:
+def without_crowds(by_column: sparse.csr_array) -> sparse.csr_array:
     """When features collapse, a few points are everyone's neighbours, and all pairs would overlap through them.
 
     Of such a crowd only the first few stay to be found. The others still find those, so the cluster holds together.

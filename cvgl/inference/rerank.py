@@ -11,6 +11,7 @@ from cvgl.utils.errors import UsageError, unknown
 
 if TYPE_CHECKING:
     from cvgl.inference.perturb import Perturbation
+    from cvgl.utils.hardware import Precision
 
 EXPANSION_RESULTS, EXPANSION_POWER = 3, 3
 RECIPROCAL_K1, RECIPROCAL_K2, COSINE_SHARE = 20, 6, 0.3  # as Zhong et al. set them
@@ -33,11 +34,12 @@ class Search:
     queries: np.ndarray  # (Q, D)
     gallery: np.ndarray  # (G, D)
     images: tuple[Images, Images] | None = None  # of the queries and the gallery
+    precision: "Precision | None" = None  # of a network that looks at those
 
     def within(self, kept: np.ndarray) -> "Search":
         """For the gallery that is left under the mask `kept`."""
         images = self.images and (self.images[0], replace(self.images[1], paths=self.images[1].paths[kept]))
-        return Search(self.queries, self.gallery[kept], images)
+        return Search(self.queries, self.gallery[kept], images, self.precision)
 
     def scores(self) -> Iterator[np.ndarray]:
         return similarities(self.queries, self.gallery)
@@ -63,17 +65,17 @@ def k_reciprocal(search: Search) -> Iterator[np.ndarray]:
     """Mix in how far the k-reciprocal neighbours of a query and a result overlap, among queries and gallery alike."""
     import torch
 
-    from cvgl.inference.jaccard import jaccard_distance
+    from cvgl.inference.jaccard import overlaps, reciprocal_weights, without_crowds
 
     unit = np.vstack([side / lengths(side, "given")[:, None] for side in (search.queries, search.gallery)])
     twins, originals = find_twins(unit[len(search.queries) :], np.ones(len(search.gallery)))
-    overlap = jaccard_distance(torch.from_numpy(unit), RECIPROCAL_K1, RECIPROCAL_K2)[:, len(search.queries) :]
-    overlap.data, start = 1 - overlap.data, 0
-    for scores in search.scores():
-        shared = overlap[start : start + len(scores)].toarray()
+    weights, start = reciprocal_weights(torch.from_numpy(unit), RECIPROCAL_K1, RECIPROCAL_K2), 0
+    by_column = without_crowds(weights[len(search.queries) :].T.tocsr())
+    for scores in (some for block in search.scores() for some in np.split(block, range(256, len(block), 256))):
+        shared = overlaps(weights[start : start + len(scores)], by_column).toarray()
         shared[:, twins] = shared[:, originals]
         start += len(scores)
-        yield COSINE_SHARE * scores / 2 + (1 - COSINE_SHARE) * shared  # half a cosine spans 1, as an overlap does
+        yield COSINE_SHARE * scores / 2 + (1 - COSINE_SHARE) * shared / (2 - shared)  # both span 1
 
 
 def align(search: Search) -> Iterator[np.ndarray]:
@@ -86,7 +88,7 @@ def align(search: Search) -> Iterator[np.ndarray]:
         shortlists.append(np.column_stack(_best(scores, ALIGNED_RESULTS)) + np.array([start, 0]))
         start += len(scores)
     pairs, start = np.concatenate(shortlists), 0
-    evidence = alignment_evidence(*images, pairs)
+    evidence = alignment_evidence(*images, pairs, search.precision)
     for scores in search.scores():
         standard = (scores - scores.mean(1, keepdims=True)) / scores.std(1, keepdims=True).clip(1e-6)
         some = slice(*np.searchsorted(pairs[:, 0], (start, start + len(scores))))

@@ -52,6 +52,7 @@ class PairedMethod(Trainable, RetrievalMethod):
 
     views_apart: ClassVar[bool] = False  # in training, so that BatchNorm never sees them mixed
     contrastive: ClassVar[bool] = False  # it learns mainly from the negatives in its batch
+    resamplings: ClassVar[int] = 1  # in which its training reads each image
     recipe: PairedRecipe
     shown: list[set[int]] | None = None  # all the places in each training row's image, where tiles overlap
 
@@ -75,6 +76,8 @@ class PairedMethod(Trainable, RetrievalMethod):
     @classmethod
     def check_samples(cls, recipe: Any, table: pd.DataFrame) -> None:
         tiles = table[table.view == "satellite"]
+        if {"drone", "ground"} <= set(table.view.unique()):
+            raise UsageError("The training split has both drone and ground views. Train on one: keep only its rows.")
         if cls.supervision == "unsupervised":
             require_places(len(tiles), recipe.batch_size)
             return
@@ -98,8 +101,9 @@ class PairedMethod(Trainable, RetrievalMethod):
         self._load = cache(self._decoded)
 
     def _decoded(self, view: str, resampling: Resampling) -> DecodedImages:
-        rows = self.table[self.table.view == view]
-        return DecodedImages(rows.path.tolist(), rows.content.tolist(), self.recipe.training_size(view), resampling)
+        rows, size_px = self.table[self.table.view == view], self.recipe.training_size(view)
+        share = len(rows) / len(self.table) / self.resamplings
+        return DecodedImages(rows.path.tolist(), rows.content.tolist(), size_px, resampling, share)
 
     def label_places(self) -> np.ndarray:
         """The class of every training row."""
@@ -132,7 +136,8 @@ class PairedMethod(Trainable, RetrievalMethod):
         if at.confused is None:
             return rows
         confused = at.confused.numpy()[np.searchsorted(views, pairs[1])]
-        return pairs[:, hard_batches(self.places[pairs[1]], confused, size, rng)].transpose(1, 0, 2)
+        shown = self.shown and [self.shown[row] for row in pairs[1]]
+        return pairs[:, hard_batches(self.places[pairs[1]], confused, size, rng, shown)].transpose(1, 0, 2)
 
     def load_batch(self, rows: Tensor) -> dict[str, Tensor]:
         return {

@@ -27,9 +27,14 @@ class RetrievalRecipe(BackboneRecipe):
     resampling: Network[Resampling] = "bicubic"
     view_sizes: Network[dict[str, tuple[Side, Side]]] = Field(default_factory=dict)  # height, width; else image_size
     test_size: Inference[Side | None] = None  # in place of image_size; other views are scaled alike
+    test_view_sizes: Inference[dict[str, tuple[Side, Side]]] = Field(default_factory=dict)  # in place of those
     test_mirror: Inference[bool] = False  # add the embedding of the left-right mirror image
     test_rotations: Inference[Literal[1, 2, 4]] = 1  # add the embeddings of this many evenly spaced turns
     compile: Execution[Compiles] = "auto"
+
+    @property
+    def has_several_sizes(self) -> bool:
+        return bool(self.view_sizes or self.test_size or self.test_view_sizes)
 
     def training_size(self, view: str) -> Size:
         return self.view_sizes.get(view, (self.image_size, self.image_size))
@@ -41,7 +46,7 @@ class RetrievalMethod(Method):
     recipe: RetrievalRecipe
 
     def build(self) -> None:
-        self.backbone = Backbone(self.recipe, any_size=bool(self.recipe.view_sizes or self.recipe.test_size))
+        self.backbone = Backbone(self.recipe, any_size=self.recipe.has_several_sizes)
 
     def extract(self, images: Tensor, view: str = "drone") -> Features | Tensor:
         """An override may also give a (B, C, H, W) map alone, or (B, C) vectors."""
@@ -100,7 +105,7 @@ class RetrievalMethod(Method):
     def input_size(self, view: str) -> Size:
         height, width = self.recipe.training_size(view)
         scale = (self.recipe.test_size or self.recipe.image_size) / self.recipe.image_size
-        return round(height * scale), round(width * scale)
+        return self.recipe.test_view_sizes.get(view, (round(height * scale), round(width * scale)))
 
     def embed_batch(self, images: Tensor, view: str) -> Tensor:
         with self.evaluating():

@@ -137,7 +137,9 @@ def _notes(record: Record, results: Sequence[Result], complete: bool) -> list[st
         "self-reported": record.self_reported,
         "incomplete data": not complete,
         "held-out data seen in training": any(other.leaks for other in results),
-        "identical gallery images": any(other.flaws for other in results),
+        "photos off the map" if result.kind == "locate" else "identical gallery images": any(
+            other.flaws for other in results
+        ),
         f"from weights {(record.source_weights or '')[:6]}": record.source_weights,
         f"up to {unplaced} not placed" if len(results) > 1 else f"{unplaced} not placed": unplaced,
         result.precision: result.precision not in ("fp32", ""),

@@ -1,6 +1,8 @@
 """How well drone photos can be laid over satellite tiles, pair by pair, with no scale or heading known."""
 
 from functools import lru_cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,15 +12,17 @@ from torch import Tensor
 
 from cvgl.inference.dense.edges import CELL_PX, EDGE_CELLS, settle_edges
 from cvgl.inference.dense.layout import NONE, SEARCH_NEIGHBOURHOOD, Agreement, layout, settle
-from cvgl.inference.dense.patches import PatchNetwork, Whitening
+from cvgl.inference.dense.patches import CHANNELS, PatchNetwork, Whitening
 from cvgl.inference.dense.poses import is_plausible, similarity
 from cvgl.inference.dense.search import Hypotheses, Look, correlate, spectra_of
 from cvgl.utils.console import progress
 from cvgl.utils.distributed import from_all, my_share
-from cvgl.utils.hardware import default_device
+from cvgl.utils.files import cache_dir
+from cvgl.utils.hardware import Precision, default_device
 from cvgl.utils.hashes import file_digests
 from cvgl.utils.images import read_rgb, resize
 from cvgl.utils.parallel import prefetched
+from cvgl.utils.slots import Slots
 
 if TYPE_CHECKING:
     from cvgl.inference.rerank import Images
@@ -35,7 +39,9 @@ SETTLED = 3  # of a photo's tiles
 CHANCE_Z, CHANCE_SCORE, SEARCH_WEIGHT = 5, 10, 0.25
 
 
-def alignment_evidence(queries: "Images", gallery: "Images", pairs: np.ndarray) -> np.ndarray:
+def alignment_evidence(
+    queries: "Images", gallery: "Images", pairs: np.ndarray, precision: Precision | None
+) -> np.ndarray:
     """For (query, gallery) rows, in deviations of a model's scores. It is zero where nothing speaks for a pair."""
     forward = gallery.view == "satellite"
     (photos, photo_of), (tiles, tile_of) = [(queries, pairs[:, 0]), (gallery, pairs[:, 1])][:: 1 if forward else -1]
@@ -48,8 +54,11 @@ def alignment_evidence(queries: "Images", gallery: "Images", pairs: np.ndarray) 
     numbers, starts = np.unique(photo_of, return_index=True)
     work = my_share(list(zip(photo_paths[numbers], np.split(tile_of, starts[1:]), strict=True)))
 
-    aligner, found = PairAligner(tile_paths, tiles), []
-    with progress("Aligning", len(work)) as advance:
+    with (
+        TemporaryDirectory(dir=cache_dir(), ignore_cleanup_errors=True) as scratch,
+        progress("Aligning", len(work)) as advance,
+    ):
+        aligner, found = PairAligner(tile_paths, tiles, precision, Path(scratch, "tiles")), []
         for (_, some), rgb in zip(work, prefetched(lambda each: _load(each[0], photos), work), strict=True):
             found.append(aligner(rgb, some.tolist()))
             advance(1)
@@ -57,11 +66,14 @@ def alignment_evidence(queries: "Images", gallery: "Images", pairs: np.ndarray) 
 
 
 class PairAligner:
-    def __init__(self, paths: np.ndarray, images: "Images") -> None:
+    def __init__(self, paths: np.ndarray, images: "Images", precision: Precision | None, scratch: Path) -> None:
+        """Tiles' features wait in the file `scratch`, since a large gallery's would not fit in memory."""
         self.paths, self.images, self.network = paths, images, PatchNetwork().to(default_device())
+        self.network.precision = precision
+        self.grids = Slots(scratch, len(paths), "<f2", (2, CHANNELS, TILE_CELLS, TILE_CELLS))
         self._sampled = {n: self._raw(n) for n in range(min(SAMPLED_TILES, len(paths)))}
         self.whitening = Whitening.fit(list(self._sampled.values()))
-        self.grid, self.spectra = lru_cache(8 * KEPT_TILES)(self._grid), lru_cache(KEPT_TILES)(self._spectra)
+        self.spectra = lru_cache(KEPT_TILES)(self._spectra)
 
     def __call__(self, rgb: np.ndarray, tiles: list[int]) -> np.ndarray:
         look = Look.of(rgb, np.eye(3), PHOTO_CELLS, self.network, self.whitening)
@@ -87,11 +99,12 @@ class PairAligner:
         rgb = resize(_load(self.paths[n], self.images), TILE_CELLS * self.network.patch_px, "bicubic")
         return self.network(rgb, np.ones((TILE_CELLS, TILE_CELLS), bool))
 
-    def _grid(self, n: int) -> Tensor:
-        return self.whitening(self._sampled.pop(n) if n in self._sampled else self._raw(n)).half()
-
     def _padded(self, n: int) -> Tensor:
-        return F.pad(self.grid(n).float(), [MARGIN] * 4)
+        if not self.grids.holds(n):
+            self.grids.put(
+                n, self.whitening(self._sampled.pop(n) if n in self._sampled else self._raw(n)).cpu().numpy()
+            )
+        return F.pad(torch.tensor(self.grids.values[n], device=self.network.mean.device).float(), [MARGIN] * 4)
 
     def _spectra(self, n: int) -> Tensor:
         return spectra_of(layout(self._padded(n)[-1:], SEARCH_NEIGHBOURHOOD))

@@ -98,7 +98,8 @@ class Backbone(nn.Module):
                 raise
             height, width = images.shape[2:]
             raise UsageError(
-                f"{self.name} cannot take images of {height} x {width} px; try another image_size. It said: {error}"
+                f"{self.name} cannot take images of {height} x {width} px; try another image_size, or view_sizes. "
+                f"It said: {error}"
             ) from error
 
     def _size_is_at_fault(self, layers: Callable[[Tensor], Any], images: Tensor) -> bool:

@@ -4,7 +4,7 @@ No place appears twice in a batch, where it would serve as its own negative.
 """
 
 from collections import defaultdict, deque
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Sequence, Set
 
 import numpy as np
 
@@ -34,11 +34,8 @@ def sample_pairs(
         drones = drones[rng.permutation(first_of_place)]
     start, stop = (np.searchsorted(places[tiles], places[drones], side) for side in ("left", "right"))
     pairs = np.stack([tiles[rng.integers(start, stop)], drones])
-    own = places[drones].tolist()
-    if shown is None:
-        batches = _fill_batches(own, [{place} for place in own], batch_size, MAX_REFUSALS)
-    else:
-        batches = _fill_batches(own, [shown[row] for row in drones], batch_size, MAX_EXCLUSIVE_REFUSALS)
+    filler = _Filler(places[drones].tolist(), shown and [shown[row] for row in drones], batch_size)
+    batches = filler.fill(MAX_EXCLUSIVE_REFUSALS if shown else MAX_REFUSALS)
     return pairs[:, batches].transpose(1, 0, 2).copy()
 
 
@@ -50,56 +47,65 @@ def require_places(places: int, batch_size: int) -> None:
         )
 
 
-def _fill_batches(places: list[int], shown: Sequence[Set[int]], batch_size: int, most_refusals: int) -> np.ndarray:
-    queue, refusals, taken = deque(range(len(places))), 0, set[int]()
-    batches: list[list[int]] = []
-    batch: dict[int, int] = {}
-    while refusals < len(queue) and (refusals < most_refusals or not batches):
-        pair = queue.popleft()
-        if places[pair] in taken or not batch.keys().isdisjoint(shown[pair]):
-            queue.append(pair)
-            refusals += 1
-            continue
-        batch[places[pair]], refusals = pair, 0
-        taken |= shown[pair]
-        if len(batch) == batch_size:
-            batches.append(list(batch.values()))
-            batch, taken = {}, set()
-    if not batches:
-        raise UsageError(f"No {batch_size} training pairs are clear of each other. Lower it with --set batch_size=N.")
-    return np.array(batches)
-
-
-def hard_batches(places: np.ndarray, confused: np.ndarray, batch_size: int, rng: np.random.Generator) -> np.ndarray:
+def hard_batches(
+    places: np.ndarray,
+    confused: np.ndarray,
+    batch_size: int,
+    rng: np.random.Generator,
+    shown: Sequence[Set[int]] | None = None,
+) -> np.ndarray:
     """(steps, batch) pairs, as Sample4Geo groups them. `confused` has each pair's likeliest places, in order.
 
     A pair is joined by half a batch: half of those its nearest wrong places, the others drawn from the rest.
     """
-    unused: dict[int, dict[int, None]] = defaultdict(dict)
-    for pair, place in enumerate(places.tolist()):
-        unused[place][pair] = None
-    queue, refusals, nearest = deque(range(len(places))), 0, max(batch_size // 4, 1)
-    batches: list[list[int]] = []
-    batch: dict[int, int] = {}
-    while queue and (refusals < MAX_HARD_REFUSALS or not batches):
-        pair = queue.popleft()
-        place = int(places[pair])
-        if pair not in unused[place]:
-            continue
-        if place in batch:
-            queue.append(pair)
-            refusals += 1
-            continue
-        del unused[place][pair]
-        batch[place], refusals = pair, 0
-        wrong = [other for other in dict.fromkeys(confused[pair].tolist()) if other != place]
-        for other in [*wrong[:nearest], *rng.permutation(wrong[nearest:])[:nearest].tolist()]:
-            if len(batch) < batch_size and other not in batch and unused[other]:
-                batch[other] = unused[other].popitem()[0]
-        if len(batch) == batch_size:
-            batches.append(list(batch.values()))
-            batch = {}
-    return np.array(batches)
+    filler, nearest = _Filler(places.tolist(), shown, batch_size), max(batch_size // 4, 1)
+
+    def companions(pair: int) -> list[int]:
+        wrong = [other for other in dict.fromkeys(confused[pair].tolist()) if other not in filler.shown[pair]]
+        return [*wrong[:nearest], *rng.permutation(wrong[nearest:])[:nearest].tolist()]
+
+    return filler.fill(MAX_HARD_REFUSALS, companions)
+
+
+class _Filler:
+    """Pairs in turn into batches. One that clashes with its batch goes to the back."""
+
+    def __init__(self, places: list[int], shown: Sequence[Set[int]] | None, batch_size: int) -> None:
+        self.places, self.shown, self.batch_size = places, shown or [{place} for place in places], batch_size
+        self.unused: dict[int, dict[int, None]] = defaultdict(dict)  # each place's pairs
+        for pair, place in enumerate(places):
+            self.unused[place][pair] = None
+        self.batch: dict[int, int] = {}  # by place
+        self.taken: set[int] = set()
+
+    def fill(self, most_refusals: int, companions: Callable[[int], list[int]] = lambda _: []) -> np.ndarray:
+        """`companions` names places, each of which lends a pair to follow the given one."""
+        queue, refusals, batches = deque(range(len(self.places))), 0, list[list[int]]()
+        while refusals < len(queue) and (refusals < most_refusals or not batches):
+            if (pair := queue.popleft()) not in self.unused[self.places[pair]]:
+                continue
+            if not self._add(pair):
+                queue.append(pair)
+                refusals += 1
+                continue
+            refusals = 0
+            for place in companions(pair):
+                if len(self.batch) < self.batch_size and self.unused[place]:
+                    self._add(next(reversed(self.unused[place])))
+            if len(self.batch) == self.batch_size:
+                batches.append(list(self.batch.values()))
+                self.batch, self.taken = {}, set()
+        if not batches:
+            raise UsageError(f"No {self.batch_size} training pairs are clear of each other. Lower batch_size.")
+        return np.array(batches)
+
+    def _add(self, pair: int) -> bool:
+        if self.places[pair] in self.taken or not self.batch.keys().isdisjoint(self.shown[pair]):
+            return False
+        self.batch[self.places[pair]] = pair
+        self.taken |= self.shown[pair]
+        del self.unused[self.places[pair]][pair]
+        return True
 
 
 def cycle(rows: np.ndarray, steps: int, batch_size: int, rng: np.random.Generator) -> np.ndarray:

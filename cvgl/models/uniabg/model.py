@@ -57,6 +57,7 @@ class UniABGRecipe(DACRecipe):
 class UniABG(DAC):
     revision = 1
     supervision = "unsupervised"
+    resamplings = 2  # features are extracted by area
     presets = shipped_presets("uniabg")
     not_copied = (*DAC.not_copied, "initial_state", "adversary", "_extracted")
     recipe: UniABGRecipe
