@@ -209,6 +209,7 @@ def test_a_long_job_compiles_by_itself_and_changed_weights_are_never_served_stal
     plain, eager = model.embed(paths), []
     assert "Compiling" not in capsys.readouterr().err
     monkeypatch.setattr("cvgl.inference.compiled.WORTHWHILE_S", 0)
+    monkeypatch.setattr("cvgl.inference.compiled.WORTHWHILE_BATCHES", 0)
     monkeypatch.setattr(
         "cvgl.inference.compiled._timed", lambda compute, images, s=[2, 1]: (compute(images).cpu(), s.pop(0))
     )
@@ -226,6 +227,7 @@ def test_a_network_that_cannot_be_compiled_runs_as_it_is_unless_compiling_was_as
         "cvgl.inference.compiled._compiled", lambda *_: lambda images: torch.ones(len(images), 96) / 96**0.5
     )
     monkeypatch.setattr("cvgl.inference.compiled.WORTHWHILE_S", 0)
+    monkeypatch.setattr("cvgl.inference.compiled.WORTHWHILE_BATCHES", 0)
     monkeypatch.setitem(batches.BATCH_PIXELS, "cpu", 1)
     path = sorted(town.glob("tiles/*"))[:5]
     assert cvgl.create_model("zeroshot", **tiny("zeroshot")).embed(path)[-1].std() > 1e-3

@@ -19,7 +19,8 @@ from cvgl.utils.errors import UsageError
 
 Compute = Callable[[Tensor], Tensor]
 
-WORTHWHILE_S = 300  # of work that is left. Compiling takes 10 to 60 s, and saves a tenth in fp32 and more in bf16.
+# Of work that is left. Compiling saves a tenth in fp32, and takes from 10 s to the time of fifteen batches.
+WORTHWHILE_S, WORTHWHILE_BATCHES = 300, 150
 TIMED_BATCHES = 2
 LEAST_COSINE = 0.999
 KEPT = 4
@@ -56,7 +57,7 @@ class Compiling:
 
     def _is_long(self, batch_size: int) -> bool:
         """By the fastest batch so far, which neither warming up nor a slow disk can spoil."""
-        if len(self.batch_starts) != TIMED_BATCHES + 1:
+        if len(self.batch_starts) != TIMED_BATCHES + 1 or self.images_left < WORTHWHILE_BATCHES * batch_size:
             return False
         return np.diff(self.batch_starts).min() * self.images_left / batch_size > WORTHWHILE_S
 

@@ -11,8 +11,8 @@ from cvgl.mapping.aligner import LEAST_SCORE
 from cvgl.mapping.matching import MIN_INLIERS, Match
 from cvgl.mapping.photo import Photo
 
-# Errors grow with the footprint's side. These shares of it held nine in ten on the tuning flights.
-ERROR_SHARE, MATCHED_CAMERA_ERROR_SHARE = 0.15, 0.1
+# Errors grow with the footprint's side. These shares of it are conformal 90 % quantiles on the tuning flights.
+CENTRE_SHARE, CAMERA_SHARE, MATCHED_CAMERA_SHARE = 0.15, 0.17, 0.11
 GEOREFERENCE_ERROR_M = 2.0
 
 
@@ -68,5 +68,5 @@ class Placement:
     @property
     def error_m(self) -> float:
         """The radius about the position that holds the truth nine times in ten."""
-        share = MATCHED_CAMERA_ERROR_SHARE if self.match and self.camera else ERROR_SHARE
+        share = (MATCHED_CAMERA_SHARE if self.match else CAMERA_SHARE) if self.camera else CENTRE_SHARE
         return float(np.hypot(share * self.side_m, GEOREFERENCE_ERROR_M) + self.drift_m)
