@@ -130,7 +130,7 @@ def test_a_gps_latitude_out_of_range_is_refused(tmp_path):
         ("45.018", "north", "not a plain number"),
         ("drone,test,018", "drone,test,18", "only in case or zeros"),
         ("drone,test,018", "drone,test,", "may be blank only"),
-        ("drone,test", "aerial,test", "must be one of drone, satellite"),
+        ("drone,test", "aerial,test", "must be one of drone, ground, satellite"),
         ("tiles/18.png", "tiles/gone.png", "is not a file"),
         ("drone/18/1.png", "drone/18/0.png", "listed twice"),
         ("path,view", "file,view", "lacks the columns path"),

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import torch
 from fabricate import REPOSITORY, tiny
+from fabricate_field import uav_visloc
 from on_fake_gpu import BUGS
 
 import cvgl
@@ -31,6 +32,8 @@ def test_every_method_trains_and_is_scored_on_a_stand_in_gpu_and_planted_bugs_ar
         fields = entry.load().recipe_class().model_fields
         options = tiny(entry.name, **{key: short[key] for key in short.keys() & fields})
         jobs[entry.name] = {"method": entry.name, **(rover if entry.load().needs else drone), **options}
+    flight = {"dataset": "uav-visloc", "root": str(uav_visloc(Path("flights"))), "subsets": "07"}
+    jobs["align"] |= flight | {"backbone": "test_vit", "keypoints": False}
     jobs["in parts"] = jobs["fsra"] | {"backbone": "test_vit", "micro_batch": 3, "keep_best": True, "seed": 1}
     jobs["warg, quick"] = jobs["warg"] | {"preset": "quick"}
     jobs["tiles"] = jobs["zeroshot"] | rover

@@ -56,7 +56,7 @@ def small_presets(monkeypatch):
     def shrunk(cls, preset, dataset=None):
         name, fields = registry.name_of("method", cls), cls.recipe_class().model_fields
         options = preset_options(cls, preset, dataset)
-        if name not in (entry.name for entry in registry.entries("method")):
+        if name == "align" or name not in (entry.name for entry in registry.entries("method")):
             return options
         small = {"backbone": "test_convnext", "backbone_levels": None, "frozen_groups": 0, "test_rotations": 1}
         small |= {"max_steps": 1, "batch_size": 2, "rings": 1, "rounds": 1, "stage1_lr": [], "map_size": None}

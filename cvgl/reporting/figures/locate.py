@@ -41,7 +41,7 @@ def _on_the_map(subject: Subject, truth_m: np.ndarray) -> Figures:
     found_m, placed = (subject.predictions.details[name] for name in ("position_m", "placed"))
     figure, axes = show_map(subject.task.raster, np.vstack([truth_m, found_m[placed]]), 8)
     axes.plot(*np.stack([truth_m[placed], found_m[placed]]).transpose(2, 0, 1)[::-1], color="white", linewidth=1)
-    axes.plot(*truth_m[placed].T[::-1], "+", color="white", label="truth")
+    axes.plot(*truth_m[placed].T[::-1], "P", color="white", markeredgecolor="black", label="truth")
     axes.plot(*found_m[placed].T[::-1], "o", color=RIGHT, markeredgecolor="white", markersize=5, label="answer")
     axes.plot(*truth_m[~placed].T[::-1], "X", color=WRONG, markeredgecolor="white", markersize=9, label="not placed")
     figure.legend(loc="outside upper center", ncols=3, facecolor="0.7")
