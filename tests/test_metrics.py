@@ -146,7 +146,7 @@ def test_the_median_interval_covers_the_truth():
 
 
 @pytest.mark.parametrize("scaled", [False, True])
-@pytest.mark.parametrize("rerank", [None, *RERANKERS.keys() - {"align"}])
+@pytest.mark.parametrize("rerank", [None, *sorted(RERANKERS.keys() - {"align"})])
 def test_a_collapsed_gallery_scores_nothing_at_any_shape(scaled, rerank):
     rng = np.random.default_rng(0)
     for queries, size, width in itertools.product((1, 3, 37), (5, 18, 67, 131), (7, 96, 515)):

@@ -81,8 +81,10 @@ def _closest(points: Tensor, half_squares: Tensor, k: int) -> tuple[Tensor, Tens
 
 def _products(features: Tensor, columns: Tensor) -> Tensor:
     """Each row's dot products with the rows that (N, K) `columns` names."""
-    parts = zip(features.split(32), columns.split(32), strict=True)
-    return torch.cat([(some[:, None] @ features[others].mT)[:, 0] for some, others in parts])
+    products = features.new_empty(columns.shape)  # small results between large blocks would fragment the heap
+    for some, others, out in zip(features.split(32), columns.split(32), products.split(32), strict=True):
+        out.copy_((some[:, None] @ features[others].mT)[:, 0])
+    return products
 
 
 def reciprocal_weights(features: Tensor, k1: int, k2: int) -> sparse.csr_array:
